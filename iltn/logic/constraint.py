@@ -1,0 +1,105 @@
+"""What a plug-in tells the knowledge base and the reasoner about itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from .semantics import Semantics
+
+Instance = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The predicate that a constraint speaks of.
+
+    Args:
+        name: The keyword under which its tensor is passed.
+        shape: Its shape for one sample.
+        one_of: Whether exactly one atom holds along the last axis.
+        extensible: Whether the first axis may be longer than ``shape`` says. The constraint then
+            sees only its own leading part, so plug-ins over different variables combine.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    one_of: bool = False
+    extensible: bool = False
+
+    @property
+    def atoms(self) -> int:
+        """How many atoms one sample has."""
+        return math.prod(self.shape)
+
+    def atom_name(self, index: int) -> str:
+        """The atom at a flat index, as rule text."""
+        arguments: list[str] = []
+        for size in reversed(self.shape):
+            index, position = divmod(index, size)
+            arguments.append(str(position))
+        return f"{self.name}({', '.join(reversed(arguments))})" if arguments else self.name
+
+
+class Constraint(nn.Module):
+    """A family of ground constraints on one predicate: a loss, a check and a reasoning step.
+
+    Most plug-ins need only :class:`~iltn.Factor` or :class:`~iltn.Counts`. Subclass this one to
+    supply a faster algorithm. Every tensor has one leading batch axis ``B``, and ``shape`` is
+    that of the signature.
+
+    Args:
+        signature: The predicate that is constrained.
+        given: For each tensor that describes an instance, its name and how many axes one sample
+            of it has.
+    """
+
+    def __init__(self, signature: Signature, given: Mapping[str, int] | None = None) -> None:
+        super().__init__()
+        self.signature = signature
+        self.given = dict(given or {})
+
+    def prepare(self, given: Mapping[str, Tensor]) -> Instance:
+        """Check the given tensors ``[B, ...]`` and turn them into what the other methods take.
+
+        It runs once a call. Each result keeps the batch as its first axis.
+        """
+        return tuple(given[name] for name in self.given)
+
+    def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
+        """The truth ``[B, ground]`` of each ground constraint, from ``truths [B, *shape]``."""
+        raise NotImplementedError
+
+    def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
+        """The log-probability ``[B, ground]`` that each ground constraint holds.
+
+        ``log_true`` and ``log_false``, both ``[B, *shape]``, are each atom's log-probabilities.
+        """
+        raise NotImplementedError
+
+    def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
+        """Exactly which ground constraints ``[B, ground]`` Boolean ``atoms [B, *shape]`` obey."""
+        raise NotImplementedError
+
+    def describe(self, ground: int) -> str:
+        """A name for one of the ground constraints of :meth:`holds`, for reports."""
+        return f"number {ground}"
+
+    def support(self, may_hold: Tensor, may_fail: Tensor, instance: Instance) -> tuple[Tensor, Tensor]:
+        """Which atoms may still hold, and which may still fail, as Boolean ``[B, *shape]``.
+
+        It must keep every value that some valid answer uses. Once all atoms are decided and a
+        ground constraint is broken, it must remove one of that constraint's values, unless the
+        constraint follows from other rules of its knowledge base.
+        """
+        raise NotImplementedError
+
+    def messages(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
+        """How far the ground constraints push each atom's logit: finite, ``[B, *shape]``."""
+        return torch.zeros_like(log_true)
