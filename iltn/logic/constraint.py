@@ -100,6 +100,9 @@ class Constraint(nn.Module):
         """
         raise NotImplementedError
 
-    def messages(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
-        """How far the ground constraints push each atom's logit: finite, ``[B, *shape]``."""
-        return torch.zeros_like(log_true)
+    def messages(self, truths: Tensor, instance: Instance) -> Tensor | None:
+        """How far the ground constraints push each atom's logit: finite, ``[B, *shape]``.
+
+        ``None`` means that this constraint only rules values out.
+        """
+        return None

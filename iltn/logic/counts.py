@@ -1,0 +1,191 @@
+"""Bounds on how many literals of a group hold: clauses, exclusions, all-different, cardinality."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from .constraint import Constraint, Instance, Signature
+from .semiring import LOG, PROBABILITY, Semiring, log_odds
+
+if TYPE_CHECKING:
+    from .semantics import Semantics
+
+
+class Counts(Constraint):
+    """In each group of literals, between ``at_least`` and ``at_most`` hold.
+
+    >>> rule = Counts(Signature("label", (3,)), [[1, 2], [-1, 3]], at_least=1)
+    >>> rule.holds(torch.tensor([[True, False, False]]), ())
+    tensor([[ True, False]])
+
+    A group's truth is the probability that it holds when atoms are independent. Semantics other
+    than the product use their own operators for "at least one" (a disjunction) and for "at most
+    one" (no two, pair by pair).
+
+    Args:
+        signature: The predicate that is constrained.
+        groups: Literals as DIMACS writes them: ``i + 1`` for the atom at flat index ``i``, and
+            ``-(i + 1)`` for its negation.
+        at_least: The lower bound.
+        at_most: The upper bound, if there is one.
+    """
+
+    literals: Tensor
+    lengths: Tensor
+    _padded: Tensor
+    _order: Tensor
+
+    def __init__(
+        self,
+        signature: Signature,
+        groups: Iterable[Sequence[int]],
+        at_least: int = 0,
+        at_most: int | None = None,
+    ) -> None:
+        super().__init__(signature)
+        if at_least < 0 or (at_most is not None and at_most < at_least):
+            raise ValueError(f"expected 0 <= at_least <= at_most, got {at_least} and {at_most}")
+        self.at_least, self.at_most = at_least, at_most
+        self.groups = [list(map(operator.index, group)) for group in groups]
+        atoms = signature.atoms
+        signed = np.fromiter(itertools.chain.from_iterable(self.groups), dtype=np.int64)
+        if (unknown := (signed == 0) | (abs(signed) > atoms)).any():
+            raise ValueError(
+                f"literal {signed[unknown][0]} is no atom of {signature.name}: "
+                f"literals run from 1 to {atoms}, with a minus sign for negation"
+            )
+        # Atoms come first, then their negations, then one literal that never holds, for padding.
+        literals = np.where(signed > 0, signed - 1, atoms - signed - 1)
+        lengths = np.array([len(group) for group in self.groups], dtype=np.int64)
+        starts = lengths.cumsum() - lengths
+        # Groups of like length share a table, so one long group does not widen all the others.
+        classes = np.ceil(np.log2(np.maximum(lengths, 1)) / 2)
+        tables = []
+        for members in (np.flatnonzero(classes == kind) for kind in np.unique(classes)):
+            slots = np.arange(max(lengths[members].max(), 1))[:, None]
+            places = np.where(slots < lengths[members], starts[members] + slots, len(literals))
+            tables.append(np.append(literals, 2 * atoms)[places])
+        tables = tables or [np.empty((1, 0), dtype=np.int64)]
+        self._table_shapes = [table.shape for table in tables]
+        for name, array in {
+            "literals": literals,
+            "lengths": lengths,
+            "_padded": np.concatenate([table.ravel() for table in tables]),
+            "_order": classes.argsort(kind="stable").argsort(),
+        }.items():
+            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+
+    @property
+    def is_clauses(self) -> bool:
+        """Whether each group says "at least one" and no more."""
+        return self.at_least == 1 and self.at_most is None
+
+    def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
+        trues = self._tables(truths, 1 - truths, 0.0)
+        if self.is_clauses:
+            return self._in_order([_disjoin(true, semantics) for true in trues])
+        if self.at_most == 1 and semantics.name != "product":
+            found = [_disjoin(true, semantics) for true in trues if self.at_least]
+            return torch.cat([*found, *self._no_two(trues, semantics)]).T
+        return self._in_order([self._chance(true, 1 - true, PROBABILITY) for true in trues])
+
+    def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
+        tables = zip(
+            self._tables(log_true, log_false, -math.inf),
+            self._tables(log_false, log_true, 0.0),
+            strict=True,
+        )
+        return self._in_order([self._chance(true, false, LOG) for true, false in tables])
+
+    def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
+        trues = self._tables(atoms, ~atoms, False)
+        return self._allows(self._in_order([true.sum(0, dtype=torch.int32) for true in trues]))
+
+    def describe(self, ground: int) -> str:
+        names = (
+            ("~" if literal < 0 else "") + self.signature.atom_name(abs(literal) - 1)
+            for literal in self.groups[ground]
+        )
+        return "{" + ", ".join(names) + "}"
+
+    def messages(self, truths: Tensor, instance: Instance) -> Tensor:
+        pushes = []
+        for true in self._tables(truths, 1 - truths, 0.0):
+            before = torch.stack(list(self._tallies(true, 1 - true, PROBABILITY))[:-1])
+            after = list(self._tallies(true.flip(0), 1 - true.flip(0), PROBABILITY))[-2::-1]
+            tally = torch.arange(before.shape[1], device=truths.device)
+            allowed = torch.stack([self._allows(tally[:, None] + tally + own) for own in (1, 0)])
+            others = torch.einsum("oij,sjgb->osigb", allowed.to(true.dtype), torch.stack(after))
+            pushes.append(log_odds(*(others * before).sum(2)).flatten(0, 1))
+        atoms = self.signature.atoms
+        total = truths.new_zeros(2 * atoms + 1, len(truths))
+        total = total.index_add(0, self._padded, torch.cat(pushes))
+        return (total[:atoms] - total[atoms:-1]).T.reshape(truths.shape)
+
+    def _tables(self, positive: Tensor, negative: Tensor, padding: float) -> list[Tensor]:
+        """Each literal's value, in tables ``[slots, groups, B]``."""
+        batch, atoms = len(positive), self.signature.atoms
+        rows = [side.reshape(batch, atoms).T for side in (positive, negative)]
+        values = torch.cat([*rows, positive.new_full((1, batch), padding)])
+        shapes = self._table_shapes
+        parts = values.index_select(0, self._padded).split([math.prod(size) for size in shapes])
+        return [part.view(*shape, batch) for part, shape in zip(parts, shapes, strict=True)]
+
+    def _in_order(self, tables: list[Tensor]) -> Tensor:
+        return (tables[0] if len(tables) == 1 else torch.cat(tables).index_select(0, self._order)).T
+
+    def _allows(self, count: Tensor) -> Tensor:
+        enough = count >= self.at_least
+        return enough if self.at_most is None else enough & (count <= self.at_most)
+
+    def _tallies(self, true: Tensor, false: Tensor, ring: Semiring) -> Iterator[Tensor]:
+        """The weight ``[tally, groups, B]`` of each tally so far, before each slot and at the end.
+
+        With no upper bound, the last tally stands for "enough".
+        """
+        top = min(self.at_least if self.at_most is None else self.at_most, len(true) + 1)
+        rows = (0, 0, 0, 0)
+        tallies = pad(torch.full_like(true[:1], ring.one), (*rows, 0, top), value=ring.zero)
+        yield tallies
+        for holds, fails in zip(true.unbind(), false.unbind(), strict=True):
+            raised = pad(ring.times(tallies[:-1], holds), (*rows, 1, 0), value=ring.zero)
+            kept = ring.times(tallies, fails)
+            if self.at_most is None:
+                kept = torch.cat([kept[:-1], tallies[-1:]])
+            tallies = ring.plus(kept, raised)
+            yield tallies
+
+    def _chance(self, true: Tensor, false: Tensor, ring: Semiring) -> Tensor:
+        *_, tallies = self._tallies(true, false, ring)
+        return ring.total(tallies[min(self.at_least, len(tallies) - 1) :], 0)
+
+    def _no_two(self, trues: list[Tensor], semantics: Semantics) -> Iterator[Tensor]:
+        tables = self._padded.split([math.prod(shape) for shape in self._table_shapes])
+        for true, table in zip(trues, tables, strict=True):
+            first, second = torch.triu_indices(len(true), len(true), 1, device=true.device)
+            both = semantics.conjoin(true.index_select(0, first), true.index_select(0, second))
+            pairs = (1 - both).flatten(0, 1)
+            if len({len(group) for group in self.groups}) > len(trues):
+                # Pairs with padding always hold, and would dilute the mean.
+                real = table.view(true.shape[:2])[second] < 2 * self.signature.atoms
+                pairs = pairs[real.flatten()]
+            yield pairs
+
+
+def _disjoin(truths: Tensor, semantics: Semantics) -> Tensor:
+    """Join the first axis by halves: few operations, and the disjunction is associative."""
+    while len(truths) > 1:
+        half = len(truths) // 2
+        first, second, odd = truths.split([half, half, len(truths) - 2 * half])
+        joined = semantics.disjoin(first, second)
+        truths = torch.cat([joined, odd]) if len(odd) else joined
+    return truths.squeeze(0)
