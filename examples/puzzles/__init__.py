@@ -1,0 +1,1 @@
+"""Everything about puzzles but their rules: files, generators and pictures."""
