@@ -1,0 +1,1 @@
+"""How formulas become tensor programs: the plain evaluator, and the planner built on it."""

@@ -1,0 +1,153 @@
+"""Reducing a table of tuples slice by slice, forward and backward, without ever holding it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..means import Axes, Grouping
+from .program import Program
+
+#: A slice has about this many entries: few enough for a CPU's cache, or enough to fill a GPU.
+CPU_CHUNK, GPU_CHUNK = 2**17, 2**24
+#: The most tuples that one quantifier may run through.
+MAX_TUPLES = 2**37
+
+Mean = Callable[[Tensor, Grouping, float, float], Tensor]
+
+
+class Reduction(NamedTuple):
+    """The mean over the last ``dims`` (from the end) of what an elementwise ``kernel`` gives."""
+
+    kernel: Program
+    mean: Mean
+    dims: tuple[int, ...]
+    p: float
+    count_: float
+
+    def whole(self, *leaves: Tensor) -> Tensor:
+        """Reduce in one piece."""
+        return self.mean(self.kernel.run(leaves)[0], Axes(self.dims), self.p, self.count_)
+
+
+def require_time(tuples: int) -> None:
+    """Refuse a reduction that would run for many minutes."""
+    if tuples > MAX_TUPLES:
+        raise ValueError(
+            f"it runs through {tuples:,} tuples, and the limit is {MAX_TUPLES:,}; "
+            "use fewer variables, smaller domains, or Facts as a premise"
+        )
+
+
+def reduce_in_chunks(reduction: Reduction, *leaves: Tensor) -> Tensor:
+    """Run a reduction on aligned leaves, in slices where that saves memory."""
+    if torch.compiler.is_compiling():  # The compiler fuses the kernel into the reduction.
+        return reduction.whole(*leaves)
+    shape = torch.broadcast_shapes(*[leaf.shape for leaf in leaves])
+    tuples, dims = math.prod(shape), reduction.dims
+    chunk = CPU_CHUNK if leaves[0].is_cpu else GPU_CHUNK
+    # Slicing the only reduced axis would leave nothing to reduce within a slice.
+    choices = [dim for dim in range(-len(shape), 0) if (dim,) != dims and shape[dim] > 1]
+    if tuples <= 4 * chunk or not choices or _has_parameters(reduction.kernel, leaves):
+        return reduction.whole(*leaves)
+    require_time(tuples)
+    dim = next(
+        (d for d in choices if tuples <= chunk * shape[d]), max(choices, key=shape.__getitem__)
+    )
+    width = max(1, chunk * shape[dim] // tuples)
+    inner = tuple(other for other in dims if other != dim)
+    inner_count = math.prod(shape[other] for other in inner)
+    part = reduction._replace(dims=inner, count_=inner_count) if dim in dims else reduction
+    nested = tuples // shape[dim] > 16 * chunk
+    function = (lambda *slices: reduce_in_chunks(part, *slices)) if nested else part.whole
+    result_dim = dim + sum(other > dim for other in inner)
+    result: Tensor = _Sliced.apply(_Slicing(function, dim, result_dim, shape[dim], width), *leaves)
+    if dim not in dims:
+        return result
+    return reduction.mean(result, Axes((result_dim,)), reduction.p, reduction.count_ / inner_count)
+
+
+def _has_parameters(kernel: Program, leaves: Sequence[Tensor]) -> bool:
+    """Whether a user's operators hold trainable tensors, which slices would not train."""
+    corners = [leaf.detach()[(slice(1),) * leaf.dim()] for leaf in leaves]
+    return bool(kernel.run(corners)[0].requires_grad)
+
+
+class _Slicing:
+    """A function to run on slices along ``dim``, whose results lie along ``result_dim``."""
+
+    def __init__(
+        self, function: Callable[..., Tensor], dim: int, result_dim: int, size: int, width: int
+    ) -> None:
+        self.function = function
+        self.dim, self.result_dim = dim, result_dim
+        self.spans = [(start, min(width, size - start)) for start in range(0, size, width)]
+
+    def slices(self, leaves: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+        for span in self.spans:
+            yield [x.narrow(self.dim, *span) if x.shape[self.dim] > 1 else x for x in leaves]
+
+    def of_some(self, leaves: Sequence[Tensor], places: Sequence[int]) -> Callable[..., Tensor]:
+        """The function of the leaves at these places alone."""
+
+        def partial(*chosen: Tensor) -> Tensor:
+            changed = dict(zip(places, chosen, strict=True))
+            return self.function(*[changed.get(place, x) for place, x in enumerate(leaves)])
+
+        return partial
+
+
+class _Sliced(torch.autograd.Function):
+    """Keeps only the leaves, and computes each slice again for its derivative.
+
+    ``torch.utils.checkpoint`` would do the same, but fails under ``torch.func``.
+    """
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(slicing: _Slicing, *leaves: Tensor) -> Tensor:
+        return torch.cat([slicing.function(*s) for s in slicing.slices(leaves)], slicing.result_dim)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.slicing = inputs[0]
+        ctx.save_for_backward(*inputs[1:])
+        ctx.save_for_forward(*inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        slicing, leaves = ctx.slicing, ctx.saved_tensors
+        places = [place for place, needs in enumerate(ctx.needs_input_grad[1:]) if needs]
+        parts: dict[int, list[Tensor]] = {place: [] for place in places}
+        for span, slices in zip(slicing.spans, slicing.slices(leaves), strict=True):
+            chosen = [slices[place] for place in places]
+            pull = torch.func.vjp(slicing.of_some(slices, places), *chosen)[1]
+            found = pull(gradient.narrow(slicing.result_dim, *span))
+            for place, part in zip(places, found, strict=True):
+                shared = parts[place] and leaves[place].shape[slicing.dim] == 1
+                parts[place].append(parts[place].pop() + part if shared else part)
+        return None, *[
+            torch.cat(parts[place], slicing.dim) if place in parts else None
+            for place in range(len(leaves))
+        ]
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
+        slicing, leaves = ctx.slicing, ctx.saved_tensors
+        moving = {
+            place: tangent
+            for place, tangent in enumerate(tangents)
+            if tangent is not None and leaves[place].is_floating_point()
+        }
+        parts = []
+        changes = slicing.slices(list(moving.values()))
+        for slices, change in zip(slicing.slices(leaves), changes, strict=True):
+            chosen = tuple(slices[place] for place in moving)
+            function = slicing.of_some(slices, list(moving))
+            parts.append(torch.func.jvp(function, chosen, tuple(change))[1])
+        return torch.cat(parts, slicing.result_dim)

@@ -1,0 +1,60 @@
+"""Where each variable stands while a subformula is evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..groundings import GroundingError
+from .layout import Sort
+from .values import Axis, Builder, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The tuples over which a subformula is evaluated.
+
+    Each variable has an axis. A guard narrows the tuples in one of two ways: it *moves* some axes
+    onto one new axis that lists the tuples it selects, or it leaves them and adds a *mask*.
+    """
+
+    sorts: Mapping[str, Sort]
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    moves: Mapping[Axis, Value] = field(default_factory=dict)
+    masks: tuple[Value, ...] = ()
+    #: The values of the subformulas already met over these tuples.
+    known: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def guarded(self) -> bool:
+        """Whether some tuples are excluded, so that a grounding may be undefined there."""
+        return bool(self.moves or self.masks)
+
+    def at(self, axis: Axis) -> Value:
+        """The position of each tuple along an axis."""
+        return self.moves.get(axis, Value(None, (axis,)))
+
+    def bind(self, builder: Builder, groups: Iterable[Sequence[str]]) -> tuple[Frame, list[Axis]]:
+        """Give each group of paired variables a new axis."""
+        axes, added = dict(self.axes), []
+        for group in groups:
+            sizes = {name: self.sorts[name].size for name in group}
+            if len(set(sizes.values())) > 1:
+                listed = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+                raise GroundingError(f"paired variables need equally many values, but {listed}")
+            added.append(builder.axis(sizes[group[0]]))
+            axes.update(dict.fromkeys(group, added[-1]))
+        return replace(self, axes=axes), added
+
+    def masked(self, mask: Value) -> Frame:
+        """Exclude the tuples at which a Boolean value is false."""
+        return replace(self, masks=(*self.masks, mask))
+
+    def moved(self, builder: Builder, columns: Mapping[Axis, Any]) -> Frame:
+        """Keep only some tuples, given as one column of positions for each of their axes."""
+        axis = builder.axis(builder.do(len, next(iter(columns.values()))), selected=True)
+        moves = {old: Value(column, (axis,)) for old, column in columns.items()}
+        earlier = {old: builder.move(value, moves) for old, value in self.moves.items()}
+        masks = tuple(builder.move(mask, moves) for mask in self.masks)
+        return replace(self, moves=earlier | moves, masks=masks)

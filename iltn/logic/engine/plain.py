@@ -1,0 +1,98 @@
+"""The plain evaluator, which defines what a formula means. It broadcasts over all tuples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from ..semantics import Boolean, Semantics
+from ..syntax.formulas import (
+    And,
+    Atom,
+    Compare,
+    Forall,
+    Formula,
+    Iff,
+    Implies,
+    Junction,
+    Not,
+    Quantified,
+    Truth,
+    as_exponent,
+)
+from .frames import Frame
+from .reader import Reader
+from .values import Axis, Value, union
+
+
+class Evaluator:
+    """Applies each operator of a semantics as it is written."""
+
+    def __init__(self, reader: Reader, semantics: Semantics, p: float) -> None:
+        self.reader = reader
+        self.semantics = semantics
+        self.p = p
+        #: Guards are evaluated exactly, whatever the semantics.
+        self.exact = self if semantics == Boolean() else type(self)(reader, Boolean(), p)
+
+    def truth(self, formula: Formula, frame: Frame) -> Value:
+        """The value of a formula for each tuple of a frame."""
+        reader, semantics = self.reader, self.semantics
+        below = [] if isinstance(formula, Atom | Compare | Quantified) else formula.children
+        parts = [self.truth(part, frame) for part in below if isinstance(part, Formula)]
+        match formula:
+            case Atom():
+                return reader.atom(formula, True, semantics, frame)
+            case Compare():
+                return reader.crisp(reader.comparison(formula, frame), True, semantics)
+            case Truth(value):
+                return reader.crisp(Value(reader.constant(value)), True, semantics)
+            case Not():
+                return reader.pointwise(semantics.negate, *parts)
+            case Junction():
+                return self.junction(isinstance(formula, And), parts, frame)
+            case Implies():
+                return reader.pointwise(semantics.implies, *parts)
+            case Iff():
+                ways = [reader.pointwise(semantics.implies, *way) for way in (parts, parts[::-1])]
+                return self.junction(True, ways, frame)
+            case Quantified():
+                return self.quantified(formula, frame)
+        raise TypeError(f"{type(formula).__name__} is no formula of this library")
+
+    def junction(self, conjunction: bool, parts: list[Value], frame: Frame) -> Value:
+        """The conjunction or disjunction of any number of values."""
+        if len(parts) < 2:
+            return parts[0] if parts else self.truth(Truth(conjunction), frame)
+        operator = self.semantics.conjoin_all if conjunction else self.semantics.disjoin_all
+        return self.reader.pointwise(operator, *parts)
+
+    def quantified(self, formula: Quantified, frame: Frame) -> Value:
+        """Evaluate the body for all tuples, and average over those that the guard keeps."""
+        reader = self.reader
+        inner, own = self.bind(formula, frame)
+        masks = [] if formula.guard is None else [self.exact.truth(formula.guard, inner)]
+        values = [self.truth(formula.body, inner.masked(*masks) if masks else inner), *masks]
+        kept = [axis for axis in union(values) if axis not in own]
+        tables = [reader.expand(value, kept + own) for value in values]
+        flat = [reader.step(kept + own, torch.flatten, table.data, len(kept)) for table in tables]
+        operator = self.semantics.forall if isinstance(formula, Forall) else self.semantics.exists
+        p = self.exponent(formula)
+        return reader.step(kept, quantify, operator, p, *[table.data for table in flat])
+
+    def bind(self, formula: Quantified, frame: Frame) -> tuple[Frame, list[Axis]]:
+        """The frame of a quantifier's body before its guard, and the axes that it adds."""
+        return frame.bind(self.reader, [[v.name for v in group] for group in formula.binders])
+
+    def exponent(self, formula: Quantified) -> float:
+        """A quantifier's own ``p``, the one given under its name, or else the default."""
+        if isinstance(formula.p, str):
+            return as_exponent(self.reader.layout.spec(formula.p).value)
+        return self.p if formula.p is None else formula.p
+
+
+def quantify(operator: Callable[..., Tensor], p: float, truths: Tensor, *mask: Tensor) -> Tensor:
+    """Apply a semantics' own quantifier."""
+    return operator(truths, p, *mask)

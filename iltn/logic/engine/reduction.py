@@ -1,0 +1,184 @@
+"""A quantifier's mean, taken by einsum, in chunks, or over the segments of selected tuples."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..means import Axes, Segments, at_least_one, log_power_mean, power_mean
+from .chunks import CPU_CHUNK, Mean, Reduction, reduce_in_chunks, require_time
+from .contraction import MAX_P, einsum_any, einsum_log_mean, einsum_mean, plan_contraction
+from .frames import Frame
+from .program import Ref, split_kernel
+from .reader import Reader, exclude
+from .values import MAX_ENTRIES, Axis, Value, entries, union
+
+#: With fewer tuples than this, an einsum's extra steps cost more than they save.
+MIN_EINSUM = 2**13
+
+
+class Region(NamedTuple):
+    """The tuples that one quantifier runs over."""
+
+    #: The axes that are reduced whole.
+    whole: list[Axis]
+    #: Each axis of selected tuples that also lists outer axes, with its positions along those.
+    segmented: dict[Axis, dict[Axis, Value]]
+    masks: Sequence[Value]
+
+    @classmethod
+    def between(cls, outer: Frame, inner: Frame, own: Sequence[Axis]) -> Region:
+        """What a quantifier with these axes of its own has added to the outer frame."""
+        segmented: dict[Axis, dict[Axis, Value]] = {}
+        for axis, position in inner.moves.items():
+            if axis.order < own[0].order and axis not in outer.moves:
+                segmented.setdefault(position.axes[0], {})[axis] = position
+        whole = [axis for axis in union(map(inner.at, own)) if axis not in segmented]
+        return cls(whole, segmented, inner.masks[len(outer.masks) :])
+
+
+class Averager(NamedTuple):
+    """Records power means of one ``kind`` of value: ``linear``, ``log`` or ``boolean``."""
+
+    reader: Reader
+    kind: str
+    p: float
+
+    @property
+    def mean(self) -> Mean:
+        return log_power_mean if self.kind == "log" else power_mean
+
+    def average(
+        self, body: Value, factors: Sequence[Value], summed: Region, counted: Region
+    ) -> Value:
+        """The mean of a body over the counted tuples, given that it is zero outside the summed.
+
+        ``factors``, if there are any, multiply to the body.
+        """
+        static = all(isinstance(axis.size, int) for axis in counted.whole)
+        if static and not (counted.masks or counted.segmented or summed.segmented):
+            return self.total(body, factors, summed, max(entries(counted.whole), 1))
+        total = self.total(body, factors, summed, 1)
+        if self.kind == "boolean" or self.p == math.inf:
+            return total
+        return self.reader.pointwise(divide, total, self.count(counted), self.p, self.kind)
+
+    def count(self, region: Region) -> Value:
+        """How many tuples a region has, for each outer tuple."""
+        one = Value(self.reader.constant(1.0))
+        return Averager(self.reader, "linear", 1).total(one, [one], region, 1)
+
+    def total(self, body: Value, factors: Sequence[Value], region: Region, count: float) -> Value:
+        """The mean of a body over a region, as if that had ``count`` tuples."""
+        reader = self.reader
+        # Along an axis that nothing depends on, every entry is the same.
+        used = union([body, *region.masks])
+        idle = [a for a in region.whole if a not in used and isinstance(a.size, int) and a.size]
+        axes = [axis for axis in region.whole if axis not in idle]
+        count /= entries(idle)
+        for mask in region.masks:
+            body = reader.pointwise(exclude, body, mask, -math.inf if self.kind == "log" else 0.0)
+        total = self._einsum(body, factors, region.masks, axes, count)
+        total = total or self._reduce(body, axes, count)
+        for axis, positions in region.segmented.items():
+            rest = [other for other in total.axes if other is not axis]
+            data = reader.expand(total, [axis, *rest]).data
+            groups = [part for outer, at in positions.items() for part in (at.data, outer.size)]
+            total = reader.step(
+                [*positions, *rest], reduce_segments, self.mean, self.p, data, *groups
+            )
+        return total
+
+    def _einsum(
+        self,
+        body: Value,
+        factors: Sequence[Value],
+        masks: Sequence[Value],
+        axes: Sequence[Axis],
+        count: float,
+    ) -> Value | None:
+        reader, parts = self.reader, [*factors, *masks]
+        kept = [axis for axis in body.axes if axis not in axes]
+        size = entries(body.axes) * 64 ** sum(isinstance(a.size, Ref) for a in body.axes)
+        if (
+            not factors
+            or not axes
+            or size < MIN_EINSUM
+            or not set(axes) <= set(body.axes)
+            or any(len(part.axes) == len(body.axes) for part in parts)
+            or (self.kind != "boolean" and self.p > MAX_P)
+            or (self.kind == "log" and not reader.host_sync)
+        ):
+            return None
+        plan = plan_contraction(parts, kept)
+        if plan.largest > min(MAX_ENTRIES // 4, max(size // 2, 1)):
+            return None
+        if self.kind == "boolean":
+            return reader.step(kept, einsum_any, plan, *[part.data for part in parts])
+        weights = [reader.do(_weight, mask.data, self.kind, reader.dtype) for mask in masks]
+        data = [*[factor.data for factor in factors], *weights]
+        if self.kind == "linear":
+            return reader.step(kept, einsum_mean, plan, self.p, count, *data)
+        quick = reader.step(kept, einsum_log_mean, plan, self.p, count, *data)
+        reduction, leaves = self._kernel(body, axes, count)
+        return reader.step(kept, redo_underflow, quick.data, reduction, *leaves)
+
+    def _reduce(self, body: Value, axes: Sequence[Axis], count: float) -> Value:
+        reader = self.reader
+        if not axes:
+            if count == 1 or self.kind == "boolean":
+                return body
+            return reader.pointwise(divide, body, Value(reader.constant(count)), self.p, self.kind)
+        if not set(axes) <= set(body.axes):
+            body = reader.expand(body, union([body, Value(None, tuple(axes))]))
+        kept = [axis for axis in body.axes if axis not in axes]
+        small = entries(body.axes) <= 4 * CPU_CHUNK and not any(a.selected for a in body.axes)
+        if small or not (isinstance(body.data, Ref) and body.data.pointwise):
+            return reader.step(kept, reduce, self.mean, body.data, _dims(body, axes), self.p, count)
+        require_time(entries(body.axes))
+        reduction, leaves = self._kernel(body, axes, count)
+        return reader.step(kept, reduce_in_chunks, reduction, *leaves)
+
+    def _kernel(
+        self, body: Value, axes: Sequence[Axis], count: float
+    ) -> tuple[Reduction, list[Any]]:
+        kernel, leaves = split_kernel(body.data, self.reader.device)
+        return Reduction(kernel, self.mean, _dims(body, axes), self.p, count), leaves
+
+
+def _dims(value: Value, axes: Sequence[Axis]) -> tuple[int, ...]:
+    return tuple(dim - len(value.axes) for dim, axis in enumerate(value.axes) if axis in axes)
+
+
+def _weight(mask: Tensor, kind: str, dtype: torch.dtype) -> Tensor:
+    return mask.to(dtype).log() if kind == "log" else mask.to(dtype)
+
+
+def reduce(mean: Mean, values: Tensor, dims: tuple[int, ...], p: float, count: float) -> Tensor:
+    """The mean over whole axes."""
+    return mean(values, Axes(dims), p, count)
+
+
+def reduce_segments(mean: Callable[..., Tensor], p: float, values: Tensor, *groups: Any) -> Tensor:
+    """Reduce selected tuples onto outer axes. ``groups`` has each one's positions, then size."""
+    flat, sizes = groups[0], groups[1::2]
+    for positions, size in zip(groups[2::2], sizes[1:], strict=True):
+        flat = flat * size + positions
+    total = mean(values, Segments(flat, math.prod(sizes)), p, 1)
+    return total.reshape((*sizes, *total.shape[1:]))
+
+
+def divide(total: Tensor, count: Tensor, p: float, kind: str) -> Tensor:
+    """Turn the root of a sum of powers into the root of their mean."""
+    divisor = at_least_one(count)
+    assert isinstance(divisor, Tensor)
+    return total - divisor.log() / p if kind == "log" else total / divisor.pow(1 / p)
+
+
+def redo_underflow(quick: Tensor, reduction: Reduction, *leaves: Tensor) -> Tensor:
+    """An einsum's result, or the tuple-by-tuple one in the rare case that it has underflowed."""
+    return reduce_in_chunks(reduction, *leaves) if quick.isnan().any() else quick

@@ -1,0 +1,202 @@
+"""Lowering whole rules, formulas and plug-ins alike, to one program."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..constraint import Constraint, Instance
+from ..groundings import GroundingError
+from ..means import Axes, power_mean
+from ..semantics import Boolean, Log, Semantics
+from ..syntax.formulas import Formula
+from ..vocabulary import naming
+from . import scales
+from .batching import RULES, Batcher
+from .frames import Frame
+from .layout import Sort
+from .planner import Planner
+from .reader import Reader
+
+#: Merged rules cover at most this many tuples together, and larger rules stay apart.
+MAX_MERGED_TUPLES = 2**20
+
+
+class Lowered(NamedTuple):
+    """Each rule's error and value, ``[rules, *batch]``, in the order of ``names``."""
+
+    names: list[str]
+    errors: Any
+    values: Any
+
+
+def lower_rules(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Lowered:
+    """Record the steps that evaluate every rule."""
+    reader = planner.reader
+    names: list[str] = []
+    blocks: list[list[Any]] = []
+    formulas = {name: rule for name, rule in rules.items() if isinstance(rule, Formula)}
+    for group, formula, sorts in _merged(reader, formulas):
+        reader.rule = group[0] if len(group) == 1 else f"{group[0]} (with {len(group) - 1} like it)"
+        axis = reader.axis(len(group))
+        with naming(group[0]):
+            pair = planner.error_and_truth(formula, Frame(sorts, {RULES: axis}))
+        blocks.append([reader.expand(value, (axis, *reader.batch)).data for value in pair])
+        names += group
+    for name, rule in rules.items():
+        if isinstance(rule, Constraint):
+            reader.rule = name
+            with naming(name):
+                grounds = lower_constraint(reader, rule, planner.semantics)
+            both = reader.do(_aggregate, planner.semantics, planner.p, grounds)
+            blocks.append([reader.do(tuple.__getitem__, both, part) for part in (0, 1)])
+            names.append(name)
+    reader.rule = ""
+    if not blocks:
+        empty = torch.zeros((0, *reader.layout.batch_shape), dtype=reader.dtype, device="cpu")
+        return Lowered([], *[planner.semantics.encode(empty)] * 2)
+    joined = [
+        b[0] if len(b) == 1 else reader.do(_concatenate, *b) for b in zip(*blocks, strict=True)
+    ]
+    return Lowered(names, *joined)
+
+
+def _merged(
+    reader: Reader, formulas: Mapping[str, Formula]
+) -> Iterator[tuple[list[str], Formula, dict[str, Sort]]]:
+    """Groups of rules, each as one formula, with what its variables range over."""
+    layout = reader.layout
+    batcher = Batcher(layout, formulas)
+    groups = []
+    for names in batcher.groups:
+        with naming(names[0]):
+            sorts = layout.sorts(formulas[names[0]])
+        tuples = math.prod([*layout.batch_shape, *[sort.size for sort in sorts.values()]])
+        tables = [math.prod(layout.spec(name).shape) for name in formulas[names[0]].predicates]
+        width = MAX_MERGED_TUPLES // max(tuples, 1)
+        if width < 8 or (
+            len({formulas[name].predicates for name in names}) > 1
+            and max(tables) > MAX_MERGED_TUPLES
+        ):
+            width = 1
+        groups += [(names[start : start + width], sorts) for start in range(0, len(names), width)]
+    batcher.reserve([formulas[name] for names, _ in groups if len(names) > 1 for name in names])
+    for names, sorts in groups:
+        rules = [formulas[name] for name in names]
+        yield names, batcher.merge(rules) if len(rules) > 1 else rules[0], sorts
+
+
+def lower_constraint(reader: Reader, constraint: Constraint, semantics: Semantics) -> Any:
+    """Record the values ``[*batch, ground]`` of a plug-in's ground constraints."""
+    name, layout = constraint.signature.name, reader.layout
+    if layout.spec(name).kind != "tensor":
+        raise GroundingError(f"{name} must be a tensor for a plug-in's rule")
+    table, scale = reader.normalised(reader.source(name), name, semantics)
+    signs = (True, False) if isinstance(semantics, Log) else (True,)
+    tables = [reader.encoded(table, scale, (name,), sign, semantics) for sign in signs]
+    given = [reader.source(other) for other in constraint.given]
+    instance = reader.do(_prepare, constraint, layout.batch_shape, *given)
+    return reader.do(_ground_values, constraint, semantics, layout.batch_shape, instance, *tables)
+
+
+def _flat_batch(tensor: Tensor, batch_shape: tuple[int, ...], rank: int) -> Tensor:
+    sample = tensor.shape[tensor.dim() - rank :]
+    shape = (math.prod(batch_shape), *sample)
+    return (
+        tensor if tensor.shape == shape else tensor.expand((*batch_shape, *sample)).reshape(shape)
+    )
+
+
+def _prepare(constraint: Constraint, batch_shape: tuple[int, ...], *given: Tensor) -> Instance:
+    ranks = zip(constraint.given.items(), given, strict=True)
+    return constraint.prepare(
+        {name: _flat_batch(t, batch_shape, rank) for (name, rank), t in ranks}
+    )
+
+
+def _ground_values(
+    constraint: Constraint,
+    semantics: Semantics,
+    batch_shape: tuple[int, ...],
+    instance: Instance,
+    *tables: Tensor,
+) -> Tensor:
+    shape = constraint.signature.shape
+    flat = [_flat_batch(table, batch_shape, len(shape)) for table in tables]
+    if flat[0].shape[1:] != shape:
+        flat = [table[:, : shape[0]] for table in flat]
+    if isinstance(semantics, Boolean):
+        grounds = constraint.holds(flat[0], instance)
+    elif isinstance(semantics, Log):
+        grounds = constraint.log_truth(flat[0], flat[1], instance)
+    else:
+        grounds = constraint.truth(flat[0], instance, semantics)
+    return grounds.reshape((*batch_shape, grounds.shape[-1]))
+
+
+def _aggregate(semantics: Semantics, p: float, grounds: Tensor) -> tuple[Tensor, Tensor]:
+    """The error and the value ``[1, *batch]`` of "every ground constraint holds"."""
+    value = (grounds[..., 0] if grounds.shape[-1] == 1 else semantics.forall(grounds, p))[None]
+    return semantics.error(value), value
+
+
+def _concatenate(*blocks: Tensor) -> Tensor:
+    return torch.cat(blocks)
+
+
+def lower_satisfaction(
+    planner: Planner, rules: Mapping[str, Formula | Constraint], weights: Mapping[str, Any]
+) -> tuple[list[str], list[Any]]:
+    """Record the value, the loss, and each rule's value and error. A weight may be an input."""
+    reader, semantics, p = planner.reader, planner.semantics, planner.p
+    names, errors, values = lower_rules(planner, rules)
+    if len(names) == 1 and not weights:
+        loss, value = (reader.do(torch.squeeze, part, 0) for part in (errors, values))
+    elif weights:
+        vector = _weight_vector(reader, [weights.get(name, 1.0) for name in names])
+        loss = reader.do(_weighted_mean, errors, vector, p)
+        value = reader.do(semantics.from_error, loss)
+    else:
+        loss = reader.do(_mean, errors, p)
+        value = reader.do(semantics.from_error, loss)
+    outputs = [value, loss, values, errors]
+    if isinstance(semantics, Boolean):
+        return names, [reader.do(scales.widened, output, reader.dtype) for output in outputs]
+    if not semantics.keeps("decode") or isinstance(semantics, Log):
+        outputs[::2] = [reader.do(semantics.decode, output) for output in outputs[::2]]
+    return names, outputs
+
+
+def lower_holds(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Any:
+    """Record whether every rule holds exactly."""
+    return planner.reader.do(torch.all, lower_rules(planner.crisp, rules).values, 0)
+
+
+def _weight_vector(reader: Reader, weights: Sequence[Any]) -> Any:
+    fixed = [weight if isinstance(weight, float) else 0.0 for weight in weights]
+    vector = torch.tensor(fixed, dtype=reader.dtype, device="cpu")
+    places = tuple(place for place, weight in enumerate(weights) if not isinstance(weight, float))
+    if not places:
+        return vector
+    return reader.do(_with_learned, vector, reader.constant(places), *[weights[i] for i in places])
+
+
+def _with_learned(fixed: Tensor, places: Tensor, *learned: Tensor) -> Tensor:
+    return fixed.index_copy(0, places, torch.stack(learned).to(fixed.dtype))
+
+
+def _mean(errors: Tensor, p: float) -> Tensor:
+    return power_mean(errors, Axes((-errors.dim(),)), p, len(errors))
+
+
+def _weighted_mean(errors: Tensor, weights: Tensor, p: float) -> Tensor:
+    weights = weights.view(-1, *[1] * (errors.dim() - 1))
+    ignored = weights == 0
+    errors = errors.masked_fill(ignored, 0)
+    if errors.is_floating_point():
+        errors = errors * (weights + ignored).pow(1 / p)
+    return power_mean(errors, Axes((-errors.dim(),)), p, weights.sum())

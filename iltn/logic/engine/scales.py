@@ -1,0 +1,87 @@
+"""From what a grounding gives to what a semantics takes."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from ..groundings import GroundingError, Scale
+from ..means import Axes, log_complement, log_power_mean
+from ..semantics import Boolean, Log, Semantics
+
+_RANGES = {"truths": (0.0, 1.0), "logits": (-math.inf, math.inf), "log_probs": (-math.inf, 0.0)}
+#: On each scale, the number that stands for a truth of one half.
+HALF = {"truths": 0.5, "logits": 0.0, "log_probs": math.log(0.5)}
+
+
+def widened(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """At least float32, in which a sum of many truths is still accurate."""
+    wide = torch.promote_types(values.dtype, dtype)
+    return values if wide == values.dtype else values.to(wide)
+
+
+def validate(values: Tensor, scale: Scale, names: tuple[str, ...], host_sync: bool) -> Tensor:
+    """Refuse numbers that are not on the scale, and forgive rounding.
+
+    With several names, ``values`` stacks one tensor for each. Where the host may not look, a
+    bad number becomes NaN, so that it cannot pass for a truth.
+    """
+    if values.dtype == torch.bool or not values.numel():
+        return values
+    low, high = _RANGES[scale]
+    slack = max(1e-5, 2 * torch.finfo(values.dtype).eps) if values.is_floating_point() else 0
+    if host_sync:
+        least, most = (bound.item() for bound in values.detach().aminmax())
+        if low <= least and most <= high:
+            return values
+    allowed = (values >= low - slack) & (values <= high + slack)
+    if host_sync and not allowed.all():
+        place = int((~allowed).flatten().nonzero()[0])
+        name, found = names[place * len(names) // values.numel()], values.flatten()[place].item()
+        if math.isnan(found):
+            raise GroundingError(f"{name} gives NaN where {scale} are expected; check its logits")
+        raise GroundingError(
+            f"{name} gives {found:g}, but {scale} lie in [{low:g}, {high:g}]; "
+            "if these are logits, wrap the grounding in iltn.Logits(...)"
+        )
+    if scale == "logits":
+        return values
+    # Rounding is taken off the value alone, so that such a truth keeps its gradient.
+    excess = (values - values.clamp(low, high)).detach().nan_to_num()
+    return torch.where(allowed, values - excess, math.nan)
+
+
+def softmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
+    """Truths of which exactly one holds along the last axis."""
+    return widened(logits, dtype).softmax(-1)
+
+
+def softmax_logits(logits: Tensor, dtype: torch.dtype) -> Tensor:
+    """The log-odds of each class after a softmax, accurate even for one that is nearly certain."""
+    logits = widened(logits, dtype)
+    logs = logits.log_softmax(-1)
+    leads = logs > math.log(0.75)
+    rest = log_power_mean(torch.where(leads, -math.inf, logs), Axes((-1,)), 1, 1)
+    return logs - torch.where(leads, rest[..., None], log_complement(torch.where(leads, -1, logs)))
+
+
+def convert(
+    values: Tensor, scale: Scale, positive: bool, semantics: Semantics, dtype: torch.dtype
+) -> Tensor:
+    """The value of an atom, or of its negation, taken from the scale with no needless rounding."""
+    if isinstance(semantics, Boolean):
+        true = values if values.dtype == torch.bool else values > HALF[scale]
+        return true if positive else ~true
+    values = widened(values, dtype)
+    in_logs = isinstance(semantics, Log)
+    if scale == "logits":
+        signed = values if positive else -values
+        return logsigmoid(signed) if in_logs else semantics.encode(signed.sigmoid())
+    if scale == "truths":
+        return semantics.encode(values if positive else 1 - values)
+    if in_logs:
+        return values if positive else log_complement(values)
+    return semantics.encode(values.exp() if positive else -values.expm1())

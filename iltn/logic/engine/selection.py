@@ -1,0 +1,97 @@
+"""Narrowing a frame to the tuples that a condition keeps, at a cost in step with their number."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ..syntax.formulas import Atom, Formula, Quantified
+from ..syntax.terms import Apply
+from . import sparse
+from .frames import Frame
+from .program import Ref
+from .reader import Reader
+from .values import Axis, Value, entries, union
+
+if TYPE_CHECKING:
+    from .planner import Literal, Planner
+
+#: A mask is cheaper than a list of tuples if it keeps more than this share of them,
+DENSE = 0.25
+#: or if there are no more tuples than this.
+FEW = 2**14
+
+
+def apply_guard(planner: Planner, formula: Quantified, frame: Frame) -> Frame:
+    """Narrow a frame by each conjunct of a guard in turn, sparse relations first."""
+    if formula.guard is None:
+        return frame
+    reader = planner.reader
+    conditions = planner.conjuncts((formula.guard, True))
+    conditions.sort(key=lambda condition: not is_sparse(reader, condition))
+    costly = _calls_by_row(reader, formula.body)
+    # An einsum over the other variables beats gathering a row of them for every selected tuple.
+    contracts = planner.multiplies and not {*formula.variables} <= {*formula.guard.free_variables}
+    for condition in conditions:
+        if joined := join_facts(reader, condition, frame):
+            frame = joined
+            continue
+        mask = planner.crisp.literal(condition, frame)
+        if isinstance(mask.data, Ref):
+            many = entries(frame.axes.values()) > FEW
+            selects = reader.host_sync and (costly or (many and not contracts))
+        else:
+            selects = costly or int(mask.data.count_nonzero()) < DENSE * mask.data.numel()
+        if selects and mask.axes:
+            frame = frame.moved(
+                reader, _columns(reader, reader.do(sparse.select, mask.data), mask.axes)
+            )
+        else:
+            frame = frame.masked(mask)
+    return frame
+
+
+def is_sparse(reader: Reader, literal: Literal) -> bool:
+    """Whether a literal says that some tuple is among a relation's facts."""
+    formula, positive = literal
+    return (
+        positive
+        and isinstance(formula, Atom)
+        and reader.layout.spec(formula.predicate).kind == "facts"
+    )
+
+
+def join_facts(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
+    """Narrow a frame to the tuples that are facts, without looking at any other tuple."""
+    atom = literal[0]
+    if not (is_sparse(reader, literal) and isinstance(atom, Atom)):
+        return None
+    columns = reader.fact_columns(atom, frame)
+    uses = [axis for column in columns for axis in column.axes]
+    if not uses or (not reader.host_sync and any(isinstance(c.data, Ref) for c in columns)):
+        return None
+    free = {
+        place: column.axes[0]
+        for place, column in enumerate(columns)
+        if column.data is None and uses.count(column.axes[0]) == 1
+    }
+    bound = {place: column for place, column in enumerate(columns) if place not in free}
+    table, axes = reader.facts(atom.predicate), union(bound.values())
+    lookup = reader.do(sparse.sorted_keys, table, tuple(bound))
+    matches = reader.do(sparse.join, *lookup, *[reader.align(c, axes) for c in bound.values()])
+    moves = _columns(reader, matches, axes)
+    rows = Value(reader.do(torch.select, matches, 1, len(axes)))
+    for place, axis in free.items():
+        moves[axis] = reader.lookup(table, [rows, place]).data
+    return frame.moved(reader, moves)
+
+
+def _columns(reader: Reader, places: Any, axes: tuple[Axis, ...]) -> dict[Axis, Any]:
+    return {axis: reader.do(torch.select, places, 1, dim) for dim, axis in enumerate(axes)}
+
+
+def _calls_by_row(reader: Reader, body: Formula) -> bool:
+    """Whether it calls something that should see the selected tuples only."""
+    names = body.predicates | {node.function for node in body.walk() if isinstance(node, Apply)}
+    return any(reader.layout.spec(name).kind == "callable" for name in sorted(names))

@@ -1,0 +1,94 @@
+"""Ready predicates over embeddings, and rule weights that are learned."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+class MLP(nn.Module):
+    """A predicate over embeddings: a perceptron on their concatenation, which gives logits.
+
+    >>> people = nn.Embedding(5, 64).weight
+    >>> MLP(arity=2)(people[:, None], people[None, :]).shape
+    torch.Size([5, 5])
+
+    Its first layer is applied to each argument before they are paired, so ``n`` members cost
+    that layer ``n`` products and not ``n ** arity``.
+
+    Args:
+        arity: How many arguments it takes.
+        dim: The width of every argument, or of each.
+        hidden: The widths of the hidden layers, which use ELU.
+        classes: If given, it has that many outputs, for use in a :class:`Classifier`.
+    """
+
+    #: Arguments come as ``[..., width]`` with axes that broadcast, and not as one row a tuple.
+    broadcasts = True
+
+    def __init__(
+        self,
+        arity: int = 1,
+        dim: int | Sequence[int] = 64,
+        hidden: Sequence[int] = (64,),
+        classes: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.widths = [dim] * arity if isinstance(dim, int) else list(dim)
+        if arity < 1 or len(self.widths) != arity:
+            raise ValueError(f"expected a width for each of {arity} arguments, got {self.widths}")
+        self.classes = classes
+        sizes = [sum(self.widths), *hidden, classes or 1]
+        self.first = nn.Linear(sizes[0], sizes[1])
+        self.rest = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes[1:]))
+
+    def forward(self, *arguments: Tensor) -> Tensor:
+        """Logits ``[...]``, or ``[..., classes]``, of arguments ``[..., width]``."""
+        widths = [argument.shape[-1] for argument in arguments]
+        if widths != self.widths:
+            raise ValueError(f"this MLP takes embeddings of widths {self.widths}, got {widths}")
+        weights = self.first.weight.split(self.widths, 1)
+        hidden = nn.functional.linear(arguments[0], weights[0], self.first.bias)
+        for argument, weight in zip(arguments[1:], weights[1:], strict=True):
+            hidden = hidden + nn.functional.linear(argument, weight)
+        for layer in self.rest:
+            hidden = layer(nn.functional.elu(hidden, inplace=True))
+        return hidden if self.classes else hidden.squeeze(-1)
+
+
+class Similarity(nn.Module):
+    """Fuzzy equality, ``exp(-sharpness * distance)``, for regression and clustering.
+
+    >>> Similarity()(torch.zeros(2), torch.zeros(2))
+    tensor(1.)
+    """
+
+    broadcasts = True
+
+    def __init__(self, sharpness: float = 1.0) -> None:
+        super().__init__()
+        self.sharpness = sharpness
+
+    def forward(self, a: Tensor, b: Tensor) -> Tensor:
+        """Truths ``[...]`` from the Euclidean distance of points ``[..., width]``."""
+        squared = (a - b).square().sum(-1)
+        same = squared == 0  # The root has no derivative there.
+        return ((squared + same).sqrt().masked_fill(same, 0) * -self.sharpness).exp()
+
+
+class LearnedWeight(nn.Module):
+    """A rule's weight as a parameter. It is kept as a logarithm, so it stays positive."""
+
+    def __init__(self, start: float = 1.0) -> None:
+        super().__init__()
+        if not 0 < start < math.inf:
+            raise ValueError(f"a learned weight must start positive and finite, got {start}")
+        self.log_weight = nn.Parameter(torch.tensor(math.log(start)))
+
+    def forward(self) -> Tensor:
+        """The weight, as a scalar."""
+        return self.log_weight.exp()

@@ -1,0 +1,268 @@
+"""What the connectives and quantifiers mean."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from .means import Axes, log_complement, log_power_mean, power_mean
+from .syntax.names import suggestion
+
+
+class Semantics:
+    """Operators on truths. Subclass it, with at least :meth:`conjoin`, to supply your own.
+
+    >>> class Einstein(Semantics):
+    ...     def conjoin(self, a, b):
+    ...         return a * b / (1 + (1 - a) * (1 - b))
+    >>> Einstein().disjoin(torch.tensor(0.5), torch.tensor(0.5))
+    tensor(0.8000)
+
+    The connectives are elementwise and broadcast. :func:`iltn.testing.check_laws` tests them.
+
+    Args:
+        residuated: Whether ``a -> b`` is the t-norm's residuum instead of ``~a | b``.
+    """
+
+    #: The exponent of the quantifiers where none is stated.
+    default_p: ClassVar[float] = 2.0
+
+    def __init__(self, *, residuated: bool = False) -> None:
+        self.residuated = residuated
+
+    @property
+    def name(self) -> str:
+        """The name by which text and messages know it."""
+        return type(self).__name__.lower()
+
+    def negate(self, a: Tensor) -> Tensor:
+        """``~a``."""
+        return 1 - a
+
+    def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        """``a & b``: the t-norm."""
+        raise NotImplementedError(f"{type(self).__name__} must define conjoin")
+
+    def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        """``a | b``: the dual of the t-norm."""
+        return self.negate(self.conjoin(self.negate(a), self.negate(b)))
+
+    def residuum(self, a: Tensor, b: Tensor) -> Tensor:
+        """The greatest ``c`` for which ``a & c`` is at most ``b``."""
+        raise NotImplementedError(f"{type(self).__name__} must define residuum to be residuated")
+
+    def implies(self, a: Tensor, b: Tensor) -> Tensor:
+        """``a -> b``."""
+        return self.residuum(a, b) if self.residuated else self.disjoin(self.negate(a), b)
+
+    def conjoin_all(self, *operands: Tensor) -> Tensor:
+        """``a & b & ...``."""
+        return functools.reduce(self.conjoin, operands)
+
+    def disjoin_all(self, *operands: Tensor) -> Tensor:
+        """``a | b | ...``."""
+        return functools.reduce(self.disjoin, operands)
+
+    def exists(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
+        """Reduce the last axis of ``truths [..., n]``, counting only where ``mask [..., n]``."""
+        return _masked_mean(truths, p, mask)
+
+    def forall(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
+        """Reduce the last axis of ``truths [..., n]``, counting only where ``mask [..., n]``."""
+        return self.from_error(_masked_mean(self.error(truths), p, mask))
+
+    def encode(self, truths: Tensor) -> Tensor:
+        """Truths in [0, 1] in the form that the operators take."""
+        return truths
+
+    def decode(self, values: Tensor) -> Tensor:
+        """The inverse of :meth:`encode`."""
+        return values
+
+    def error(self, values: Tensor) -> Tensor:
+        """How far from true: the loss of a rule, and what ``forall`` averages."""
+        return 1 - values
+
+    def from_error(self, errors: Tensor) -> Tensor:
+        """The inverse of :meth:`error`."""
+        return 1 - errors
+
+    def keeps(self, *operators: str) -> bool:
+        """Whether these methods are the library's own, which licenses the planner's rewrites."""
+        return all(getattr(type(self), name).__module__ == __name__ for name in operators)
+
+    def __eq__(self, other: object) -> bool:
+        if type(self).__module__ != __name__:
+            return self is other
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({'residuated=True' if self.residuated else ''})"
+
+
+class Product(Semantics):
+    """``a & b`` is ``a * b``. Its implications are Reichenbach's and, residuated, Goguen's."""
+
+    def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        return a * b
+
+    def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        # Exact when either side is 0 or 1, which a + b - a * b is not.
+        return a + b * (1 - a)
+
+    def residuum(self, a: Tensor, b: Tensor) -> Tensor:
+        short = a > b
+        return torch.where(short, b / torch.where(short, a, 1), 1)
+
+
+class Lukasiewicz(Semantics):
+    """``a & b`` is ``max(a + b - 1, 0)``. Its two implications coincide."""
+
+    def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.relu(a + (b - 1))
+
+    def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.nn.functional.hardtanh(a + b, -1.0, 1.0)
+
+    def residuum(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.disjoin(1 - a, b)
+
+    def conjoin_all(self, *operands: Tensor) -> Tensor:
+        if not self.keeps("conjoin"):
+            return super().conjoin_all(*operands)
+        # Shifting each operand before it is broadcast saves passes over the large result.
+        return torch.relu(sum((operand - 1 for operand in operands[1:]), operands[0]))
+
+
+class Godel(Semantics):
+    """``a & b`` is ``min(a, b)``. Its implications are Kleene-Dienes' and, residuated, Gödel's."""
+
+    def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.minimum(a, b)
+
+    def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.maximum(a, b)
+
+    def residuum(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.where(a > b, b, 1)
+
+    def conjoin_all(self, *operands: Tensor) -> Tensor:
+        if not self.keeps("conjoin"):
+            return super().conjoin_all(*operands)
+        return _share_gradient(super().conjoin_all(*(a.detach() for a in operands)), operands)
+
+    def disjoin_all(self, *operands: Tensor) -> Tensor:
+        if not self.keeps("disjoin"):
+            return super().disjoin_all(*operands)
+        return _share_gradient(super().disjoin_all(*(a.detach() for a in operands)), operands)
+
+
+class Log(Semantics):
+    """Product semantics on the logarithms of truths, so that nothing underflows.
+
+    The connectives and ``exists`` have their product values. The error that ``forall`` averages
+    is ``-log truth``, so with the default ``p=1`` the loss is a cross-entropy.
+    """
+
+    default_p = 1.0
+
+    def negate(self, a: Tensor) -> Tensor:
+        return log_complement(a)
+
+    def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        return a + b
+
+    def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        top = torch.maximum(a, b).detach()
+        false = top == -math.inf
+        shift = torch.where(false, 0, top)
+        scaled = (a - shift).exp() - (b - shift).exp() * a.expm1()
+        return (scaled + false).log() + top
+
+    def residuum(self, a: Tensor, b: Tensor) -> Tensor:
+        short = a > b
+        return torch.where(short, b, 0) - torch.where(short, a, 0)
+
+    def exists(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
+        if mask is None:
+            return log_power_mean(truths, Axes((-1,)), p, truths.shape[-1])
+        return log_power_mean(torch.where(mask, truths, -math.inf), Axes((-1,)), p, mask.sum(-1))
+
+    def encode(self, truths: Tensor) -> Tensor:
+        false = truths <= 0
+        return torch.where(false, -math.inf, torch.where(false, 1, truths).log())
+
+    def decode(self, values: Tensor) -> Tensor:
+        return values.exp()
+
+    def error(self, values: Tensor) -> Tensor:
+        return 0 - values
+
+    def from_error(self, errors: Tensor) -> Tensor:
+        return 0 - errors
+
+
+class Boolean(Semantics):
+    """Exact two-valued logic, in which a truth above 0.5 is true. It has no gradient."""
+
+    def negate(self, a: Tensor) -> Tensor:
+        return ~a if a.dtype == torch.bool else 1 - a
+
+    def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.minimum(a, b)
+
+    def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
+        return torch.maximum(a, b)
+
+    def residuum(self, a: Tensor, b: Tensor) -> Tensor:
+        return self.disjoin(self.negate(a), b)
+
+    def encode(self, truths: Tensor) -> Tensor:
+        return truths if truths.dtype == torch.bool else truths > 0.5
+
+    def decode(self, values: Tensor) -> Tensor:
+        return values.to(torch.get_default_dtype())
+
+    def error(self, values: Tensor) -> Tensor:
+        return self.negate(values)
+
+    def from_error(self, errors: Tensor) -> Tensor:
+        return self.negate(errors)
+
+
+def as_semantics(semantics: str | Semantics, *, residuated: bool = False) -> Semantics:
+    """Look a semantics up by name, or pass one through."""
+    if isinstance(semantics, Semantics):
+        return semantics
+    if not isinstance(semantics, str):
+        raise TypeError(f"semantics must be a name or a Semantics object, got {semantics!r}")
+    known = {kind.__name__.lower(): kind for kind in (Product, Lukasiewicz, Godel, Log, Boolean)}
+    name = semantics.lower().replace("ł", "l").replace("ö", "o")
+    if name not in known:
+        hint = suggestion(name, known)
+        raise ValueError(f"unknown semantics {semantics!r}: not one of {', '.join(known)}{hint}")
+    return known[name](residuated=residuated)
+
+
+def _masked_mean(values: Tensor, p: float, mask: Tensor | None) -> Tensor:
+    if mask is None:
+        return power_mean(values, Axes((-1,)), p, values.shape[-1])
+    return power_mean(values.masked_fill(~mask, 0), Axes((-1,)), p, mask.sum(-1))
+
+
+def _share_gradient(extreme: Tensor, operands: Sequence[Tensor]) -> Tensor:
+    """Give a detached minimum or maximum a gradient that tied operands share equally.
+
+    A chain of ``torch.minimum`` would halve it at each link, so that order would matter.
+    """
+    hits = [1 - (operand.detach() - extreme).sign().abs() for operand in operands]
+    changes = [hit * (a - a.detach()) for hit, a in zip(hits, operands, strict=True)]
+    return torch.addcdiv(extreme, sum(changes[1:], changes[0]), sum(hits[1:], hits[0]))

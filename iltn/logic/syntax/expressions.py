@@ -1,0 +1,193 @@
+"""The grammar of one formula, read by precedence climbing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from .formulas import (
+    COMPARISONS,
+    And,
+    Atom,
+    Compare,
+    Exists,
+    Forall,
+    Formula,
+    Iff,
+    Implies,
+    Not,
+    Or,
+    Truth,
+)
+from .node import MAX_DEPTH
+from .terms import ARITHMETIC, Apply, Arithmetic, Constant, Domain, Number, Term, Variable
+from .tokens import Tokens
+
+Item = TypeVar("Item")
+
+_LEVELS = {
+    "<->": Iff.precedence,
+    "->": Implies.precedence,
+    "|": Or.precedence,
+    "&": And.precedence,
+    **dict.fromkeys(COMPARISONS, Compare.precedence),
+    **ARITHMETIC,
+}
+_TIGHTEST = max(_LEVELS.values()) + 1
+
+
+class ExpressionReader:
+    """Reads formulas. ``f(x)`` is read as a term, and becomes an atom where a formula is due."""
+
+    def __init__(self, tokens: Tokens, scope: Mapping[str, Variable] | None = None) -> None:
+        self.tokens = tokens
+        self._scope = dict(scope or {})
+        self._depth = 0
+
+    def formula(self, level: int = 0) -> Formula:
+        """A formula whose operators bind at least as tightly as ``level``."""
+        offset = self.tokens.next.offset
+        return self._as_formula(self._expression(level), offset)
+
+    def number(self) -> float:
+        """A number with no sign, or ``inf``."""
+        if self.tokens.accept_words("inf"):
+            return float("inf")
+        return float(self.tokens.expect("number", "a number").text)
+
+    def count(self) -> int:
+        """A whole number with no sign."""
+        if not self.tokens.next.text.isdigit() or len(self.tokens.next.text) > 18:
+            self.tokens.unexpected("a whole number")
+        return int(self.tokens.expect("number", "a whole number").text)
+
+    def listed(self, item: Callable[[], Item], closing: str) -> list[Item]:
+        """Items between commas, up to and including the closing bracket."""
+        items = []
+        while not self.tokens.accept(closing):
+            items.append(item())
+            if self.tokens.next.kind != closing:
+                self.tokens.expect(",", f"',' or {closing!r}")
+        return items
+
+    def _term(self, level: int = 0) -> Term:
+        offset = self.tokens.next.offset
+        return self._as_term(self._expression(level), offset)
+
+    def _expression(self, level: int) -> Formula | Term:
+        tokens = self.tokens
+        offset = tokens.next.offset
+        self._depth += 1
+        if self._depth > 3 * MAX_DEPTH // 2:
+            tokens.fail_at(offset, f"the formula is nested more than {MAX_DEPTH} deep")
+        left = self._operand()
+        while _LEVELS.get(tokens.next.kind, -1) >= level:
+            if tokens.next.kind == "-" and tokens.next.starts_line and isinstance(left, Formula):
+                break
+            left = self._infix(left, offset)
+        self._depth -= 1
+        return left
+
+    def _infix(self, left: Formula | Term, offset: int) -> Formula | Term:
+        tokens = self.tokens
+        kind = tokens.next.kind
+        level = _LEVELS[kind]
+        if kind in ARITHMETIC:
+            return Arithmetic(
+                tokens.take().kind, self._as_term(left, offset), self._term(level + 1)
+            )
+        if kind in COMPARISONS:
+            term, links = self._as_term(left, offset), []
+            while tokens.next.kind in COMPARISONS:
+                links.append(Compare(tokens.take().kind, term, term := self._term(level + 1)))
+            return links[0] if len(links) == 1 else And(tuple(links))
+        operands = [self._as_formula(left, offset)]
+        if kind in ("&", "|"):
+            while tokens.accept(kind):
+                operands.append(self.formula(level + 1))
+            return (And if kind == "&" else Or)(tuple(operands))
+        tokens.take()
+        return (Implies if kind == "->" else Iff)(operands[0], self.formula(level))
+
+    def _operand(self) -> Formula | Term:
+        tokens = self.tokens
+        token = tokens.next
+        if tokens.accept("name"):
+            if tokens.next.kind != "(" or tokens.next.starts_line:
+                known = self._scope.get(token.text)
+                return Constant(token.text) if known is None else known
+            tokens.take()
+            arguments = tuple(self.listed(self._term, ")"))
+            return Apply(token.text, arguments) if arguments else Atom(token.text)
+        if tokens.accept("~"):
+            return Not(self.formula(Not.precedence))
+        if tokens.accept("("):
+            inner = self._expression(0)
+            tokens.expect(")")
+            return inner
+        if tokens.accept("number"):
+            return Number(int(token.text[:20]) if token.text.isdigit() else float(token.text))
+        if token.kind in ("forall", "exists"):
+            return self._quantified()
+        if token.kind in ("true", "false"):
+            return Truth(tokens.take().kind == "true")
+        if tokens.accept("-"):
+            return -self._term(_TIGHTEST)
+        tokens.unexpected("a formula or a term")
+
+    def _quantified(self) -> Formula:
+        tokens = self.tokens
+        kind = Forall if tokens.take().kind == "forall" else Exists
+        p = self._exponent() if tokens.accept("[") else None
+        binders = self._binders(pairs=True)
+        outer = self._scope
+        self._scope = outer | {variable.name: variable for group in binders for variable in group}
+        guard = self.formula() if tokens.accept("where") else None
+        if tokens.next.kind not in ("forall", "exists") and not tokens.accept("."):
+            tokens.expect(":", "':' after the variables")
+        body = self.formula()
+        self._scope = outer
+        return kind(tuple(binders), body, guard, p)
+
+    def _exponent(self) -> float | str:
+        tokens = self.tokens
+        if not tokens.accept_words("p", "="):
+            tokens.unexpected("'p='")
+        named = tokens.next.kind == "name" and tokens.next.text != "inf"
+        p = tokens.take().text if named else self.number()
+        tokens.expect("]")
+        return p
+
+    def _binders(self, pairs: bool) -> list[tuple[Variable, ...]]:
+        tokens = self.tokens
+        groups: list[tuple[Variable, ...]] = []
+        bare = 0  # Where the names start that the next `in` covers.
+        while True:
+            if pairs and tokens.accept("("):
+                groups.append(tuple(variable for (variable,) in self._binders(pairs=False)))
+                tokens.expect(")", "',' or ')'")
+                bare = len(groups)
+            else:
+                groups.append((Variable(tokens.expect("name", "a variable").text),))
+                if tokens.accept("in"):
+                    name = tokens.expect("name", "the name of a domain").text
+                    domain = None if name == "_" else Domain(name)
+                    groups[bare:] = [(Variable(group[0].name, domain),) for group in groups[bare:]]
+                    bare = len(groups)
+            if not tokens.accept(","):
+                return groups
+
+    def _as_formula(self, node: Formula | Term, offset: int) -> Formula:
+        if isinstance(node, Formula):
+            return node
+        if isinstance(node, Apply):
+            return Atom(node.function, node.arguments)
+        if isinstance(node, Constant):
+            return Atom(node.name)
+        what = f"the variable {node.name}" if isinstance(node, Variable) else "a number"
+        self.tokens.fail_at(offset, f"expected a formula, found {what}")
+
+    def _as_term(self, node: Formula | Term, offset: int) -> Term:
+        if isinstance(node, Formula):
+            self.tokens.fail_at(offset, "expected a term, found a formula")
+        return node
