@@ -91,7 +91,9 @@ class Constraint(nn.Module):
         """A name for one of the ground constraints of :meth:`holds`, for reports."""
         return f"number {ground}"
 
-    def support(self, may_hold: Tensor, may_fail: Tensor, instance: Instance) -> tuple[Tensor, Tensor]:
+    def support(
+        self, may_hold: Tensor, may_fail: Tensor, instance: Instance
+    ) -> tuple[Tensor, Tensor]:
         """Which atoms may still hold, and which may still fail, as Boolean ``[B, *shape]``.
 
         It must keep every value that some valid answer uses. Once all atoms are decided and a

@@ -98,20 +98,23 @@ class Factor(Constraint):
     def support(
         self, may_hold: Tensor, may_fail: Tensor, instance: Instance
     ) -> tuple[Tensor, Tensor]:
-        # Even beliefs in float64, so that no possible value underflows to "impossible".
-        possible = self._gather(may_hold, may_fail).double()
-        beliefs = possible / possible.sum(-1, keepdim=True).clamp(min=1)
-        kept = self._scatter((self.conditionals(beliefs, *instance) <= 0).float()) == 0
+        supported = self._supported(self._gather(may_hold, may_fail), instance)
+        kept = self._scatter((~supported).float()) == 0
         if self.signature.one_of:
             return may_hold & kept.view_as(may_hold), may_fail
         kept_false, kept_true = (side.reshape(may_hold.shape) for side in kept.unbind(-1))
         return may_hold & kept_true, may_fail & kept_false
 
     def messages(self, truths: Tensor, instance: Instance) -> Tensor:
-        weights = self.conditionals(self._gather(truths, 1 - truths), *instance).to(truths.dtype)
-        shares = weights / weights.sum(-1, keepdim=True).clamp(min=1e-12)
-        pushes = self._scatter((shares + MESSAGE_FLOOR).log())
+        weights = self.conditionals(self._gather(truths, 1 - truths).double(), *instance)
+        shares = weights / weights.sum(-1, keepdim=True).clamp(min=1e-100)
+        pushes = self._scatter((shares.to(truths.dtype) + MESSAGE_FLOOR).log())
         return (pushes if self.signature.one_of else pushes.diff(dim=-1)).reshape(truths.shape)
+
+    def _supported(self, possible: Tensor, instance: Instance) -> Tensor:
+        # Even beliefs in float64, so that no possible value underflows to "impossible".
+        beliefs = possible.double() / possible.sum(-1, keepdim=True).clamp(min=1)
+        return self.conditionals(beliefs, *instance) > 0
 
     def _gather(self, true: Tensor, false: Tensor) -> Tensor:
         values = true if self.signature.one_of else torch.stack([false, true], -1)

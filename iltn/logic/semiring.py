@@ -15,13 +15,17 @@ MESSAGE_FLOOR = 1e-2
 
 
 class Semiring(NamedTuple):
-    """Addition and multiplication of weights. ``total`` adds along an axis."""
+    """Addition and multiplication of weights.
+
+    ``total`` adds along an axis, and ``collect`` adds ``[B, n]`` weights into numbered bins.
+    """
 
     zero: float
     one: float
     times: Callable[[Tensor, Tensor], Tensor]
     plus: Callable[[Tensor, Tensor], Tensor]
     total: Callable[[Tensor, int], Tensor]
+    collect: Callable[[Tensor, Tensor, int], Tensor]
 
 
 def safe_log(weights: Tensor) -> Tensor:
@@ -50,5 +54,20 @@ def _total(weights: Tensor, axis: int) -> Tensor:
     return weights.sum(axis)
 
 
-PROBABILITY = Semiring(0.0, 1.0, torch.mul, torch.add, _total)
-LOG = Semiring(-math.inf, 0.0, torch.add, _log_plus, _log_total)
+def _collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
+    return weights.new_zeros(len(weights), count).scatter_add(1, bins, weights)
+
+
+def _log_collect(logs: Tensor, bins: Tensor, count: int) -> Tensor:
+    empty = logs.new_full((len(logs), count), -math.inf)
+    peak = empty.scatter_reduce(1, bins, logs.detach(), "amax").nan_to_num(neginf=0.0)
+    return safe_log(_collect((logs - peak.gather(1, bins)).exp(), bins, count)) + peak
+
+
+def _any_collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
+    return _collect(weights, bins, count).sign()
+
+
+PROBABILITY = Semiring(0.0, 1.0, torch.mul, torch.add, _total, _collect)
+LOG = Semiring(-math.inf, 0.0, torch.add, _log_plus, _log_total, _log_collect)
+POSSIBILITY = Semiring(0.0, 1.0, torch.mul, torch.maximum, torch.amax, _any_collect)

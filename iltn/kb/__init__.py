@@ -1,0 +1,26 @@
+"""Plug-ins: functions that return a knowledge base. Combine them, and rule text, with ``+``."""
+
+from .arithmetic import linear_equation
+from .cages import Cage, cages, pack_cages
+from .distinct import all_different
+from .grids import kenken, latin_square, sudoku
+from .labels import at_least, at_most, clauses, exactly, exclusions, hierarchy
+from .table import table
+
+__all__ = [
+    "Cage",
+    "all_different",
+    "at_least",
+    "at_most",
+    "cages",
+    "clauses",
+    "exactly",
+    "exclusions",
+    "hierarchy",
+    "kenken",
+    "latin_square",
+    "linear_equation",
+    "pack_cages",
+    "sudoku",
+    "table",
+]

@@ -1,0 +1,132 @@
+"""Linear equations between numbers written in digits, worked column by column with a carry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from ..logic import KnowledgeBase, Signature
+from ..logic.constraint import Instance
+from .scan import FIRST_BELIEF, MOST_EDGES, NEVER, Edges, FixedScan
+from .variables import Variables, integer_rows, signature_of
+
+# No column adds up to this, so a longer total is simply never met.
+_UNREACHABLE = 1 << 62
+
+
+class LinearEquation(FixedScan):
+    """A state is a partial sum. An edge that closes a column must leave the total's digit."""
+
+    digits: Tensor
+
+    def __init__(
+        self, signature: Signature, columns: list[list[tuple[int, int]]], total: int | str
+    ) -> None:
+        scope = [variable for column in columns for _, variable in column]
+        super().__init__(signature, [scope], {total: 0} if isinstance(total, str) else None)
+        self._columns = len(columns)
+        self.set_graph(self._carry_graph(columns))
+        if not isinstance(total, str):
+            digits = []
+            for _ in columns[1:]:
+                total, digit = divmod(total, self.values)
+                digits.append(digit)
+            rest = max(min(total, _UNREACHABLE), -_UNREACHABLE)
+            self.register_buffer("digits", torch.tensor([[*digits, rest]]), persistent=False)
+
+    def _carry_graph(self, columns: list[list[tuple[int, int]]]) -> list[Tensor]:
+        """Layers with two more rows: the digit that an edge leaves, and the column it closes."""
+        values, sums = torch.arange(self.values), torch.zeros(1, dtype=torch.long)
+        layers: list[Tensor] = []
+        edges = 0
+        for place, column in enumerate(columns):
+            for position, (coefficient, _) in enumerate(column, 1):
+                if (edges := edges + len(sums) * self.values) > MOST_EDGES:
+                    raise ValueError(
+                        f"the equation has more than {MOST_EDGES:,} partial sums; write large "
+                        "coefficients as place values, by listing a number's digits together"
+                    )
+                source, value = torch.cartesian_prod(torch.arange(len(sums)), values).T
+                reached = sums[source] + coefficient * value
+                left, closes = torch.zeros_like(reached), self._columns
+                if position == len(column):
+                    last = place == self._columns - 1
+                    left, closes = reached if last else reached % self.values, place
+                    reached = (reached - left) // self.values
+                sums, target = reached.unique(return_inverse=True)
+                weight = FIRST_BELIEF + len(layers) * self.values + value
+                layers.append(
+                    torch.stack([source, target, weight, left, torch.full_like(left, closes)])
+                )
+        return layers
+
+    def prepare(self, given: Mapping[str, Tensor]) -> Instance:
+        if not self.given:
+            return ()
+        (name,) = self.given
+        total = given[name]
+        if total.is_floating_point():
+            raise TypeError(
+                f"{name} is the total of an equation and must be integer, got {total.dtype}"
+            )
+        digits = []
+        for _ in range(self._columns - 1):
+            digits.append(total % self.values)
+            total = total // self.values
+        return (torch.stack([*digits, total], 1).long(),)
+
+    def layers(self, instance: Instance) -> Sequence[Edges]:
+        _, _, weight, left, closes = self.edges
+        # Edges within a column look at one more digit, which is zero like their own.
+        digits = torch.nn.functional.pad(instance[0] if instance else self.digits, (0, 1))
+        return self._split(torch.where(digits.index_select(1, closes[0]) == left, weight, NEVER))
+
+    def describe(self, ground: int) -> str:
+        return "the equation"
+
+
+def linear_equation(
+    terms: Iterable[tuple[int, Sequence[int]]],
+    total: int | str = 0,
+    *,
+    base: int = 10,
+    variables: Variables = None,
+    predicate: str = "digit",
+    name: str = "equation",
+) -> KnowledgeBase:
+    """A weighted sum of numbers equals a total. The cost is linear in the number of digits.
+
+    >>> kb = linear_equation([(1, [0, 1]), (1, [2, 3])], total="sum")
+    >>> digits = torch.eye(10)[[4, 7, 3, 8]]
+    >>> kb(digit=digits, sum=torch.tensor([47 + 38, 84])).value
+    tensor([1., 0.])
+
+    Its truth is the exact probability of the equation. If a variable occurs twice, its
+    occurrences count as independent, which is exact again once beliefs are certain.
+
+    Args:
+        terms: Pairs of an integer coefficient and a number. A number lists its digit variables,
+            counted from 0, the most significant first.
+        total: An integer, or the name of an integer tensor ``[...]`` with each sample's total.
+        base: How many values a digit has.
+        variables: As for :func:`all_different`, like the other arguments.
+    """
+    pairs = list(terms)
+    (coefficients,) = integer_rows([[coefficient for coefficient, _ in pairs]], "coefficients")
+    numbers = integer_rows([number for _, number in pairs], "the digits of each number")
+    if not any(numbers) or base < 2:
+        raise ValueError("an equation needs at least one digit, and a base of at least 2")
+    if sum(map(abs, coefficients)) * base * 2 >= _UNREACHABLE:
+        raise ValueError("the coefficients are too large for 64-bit sums")
+    columns = [
+        [
+            (c, number[-place])
+            for c, number in zip(coefficients, numbers, strict=True)
+            if len(number) >= place
+        ]
+        for place in range(1, max(map(len, numbers)) + 1)
+    ]
+    signature = signature_of(predicate, numbers, variables, base)
+    return KnowledgeBase({name: LinearEquation(signature, columns, total)})

@@ -1,0 +1,111 @@
+"""Constraints that can be read one variable at a time, as paths through a layered graph.
+
+A path picks one value of each variable, and the paths are the assignments that obey the
+constraint. Summing over them layer by layer costs what the graph holds, not what it stands for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ..logic import Factor
+from ..logic.constraint import Instance
+from ..logic.semiring import LOG, POSSIBILITY, PROBABILITY, Semiring
+
+# Edges read their weight from a row that starts with these two, and then holds the beliefs.
+NEVER, ALWAYS, FIRST_BELIEF = 0, 1, 2
+MOST_EDGES = 1 << 22
+
+
+class Edges(NamedTuple):
+    """One layer, ``[B, edges]`` each or ``[1, edges]`` if samples share it, and its state count."""
+
+    source: Tensor
+    target: Tensor
+    weight: Tensor
+    states: int
+
+
+class Scan(Factor):
+    """A factor given by its graph. Paths start at any state of the first layer's sources."""
+
+    def layers(self, instance: Instance) -> Sequence[Edges]:
+        raise NotImplementedError
+
+    def ends(self, reached: Tensor, instance: Instance) -> Tensor:
+        """Each ground constraint's weight, from the weights of the last layer's states."""
+        return reached
+
+    def weigh(self, beliefs: Tensor, instance: Instance, ring: Semiring) -> Tensor:
+        """The total weight ``[B, ground]`` of the paths, from ``[B, scopes, arity, values]``."""
+        *_, reached = _sweep(_weights(beliefs, ring), self.layers(instance), ring)
+        ends = self.ends(reached, instance)
+        return ends.reshape(len(beliefs), beliefs.shape[1] * ends.shape[1])
+
+    def satisfaction(self, beliefs: Tensor, *given: Tensor) -> Tensor:
+        return self.weigh(beliefs, given, PROBABILITY)
+
+    def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
+        return self.weigh(self._gather(log_true, log_false), instance, LOG)
+
+    def conditionals(self, beliefs: Tensor, *given: Tensor) -> Tensor:
+        return self._through(beliefs, given, PROBABILITY)
+
+    def _supported(self, possible: Tensor, instance: Instance) -> Tensor:
+        return self._through(possible.float(), instance, POSSIBILITY) > 0
+
+    def _through(self, beliefs: Tensor, instance: Instance, ring: Semiring) -> Tensor:
+        """The weight of the paths through each value, leaving out that value's own."""
+        weights, layers = _weights(beliefs, ring), self.layers(instance)
+        reached = _sweep(weights, layers[:-1], ring)
+        onward, through = None, torch.zeros_like(weights)
+        for layer, before in zip(reversed(layers), [*reversed(reached), None], strict=True):
+            source, target, weight = (part.expand(len(weights), -1) for part in layer[:3])
+            after = weights.new_ones(source.shape) if onward is None else onward.gather(1, target)
+            through = through.scatter_add(
+                1, weight, after if before is None else after * before.gather(1, source)
+            )
+            if before is not None:
+                onward = ring.collect(after * weights.gather(1, weight), source, before.shape[1])
+        return through[:, FIRST_BELIEF:].reshape(beliefs.shape)
+
+
+class FixedScan(Scan):
+    """A scan whose graph is known before any sample is."""
+
+    edges: Tensor
+
+    def set_graph(self, layers: Sequence[Tensor]) -> None:
+        """Keep layers ``[rows, edges]`` whose first rows are the sources, targets and weights."""
+        self._widths = [layer.shape[1] for layer in layers]
+        self._states = [int(layer[1].max()) + 1 for layer in layers]
+        self.register_buffer("edges", torch.cat(list(layers), 1)[:, None], persistent=False)
+
+    def layers(self, instance: Instance) -> Sequence[Edges]:
+        return self._split(self.edges[2])
+
+    def _split(self, weight: Tensor) -> list[Edges]:
+        parts = (rows.split(self._widths, 1) for rows in (self.edges[0], self.edges[1], weight))
+        return [Edges(*layer) for layer in zip(*parts, self._states, strict=True)]
+
+
+def _weights(beliefs: Tensor, ring: Semiring) -> Tensor:
+    rows = beliefs.flatten(2).flatten(0, 1)
+    return pad(pad(rows, (1, 0), value=ring.one), (1, 0), value=ring.zero)
+
+
+def _sweep(weights: Tensor, layers: Iterable[Edges], ring: Semiring) -> list[Tensor]:
+    """For each layer, the weight of the paths that reach each of its targets."""
+    reached: list[Tensor] = []
+    for layer in layers:
+        source, target, weight = (part.expand(len(weights), -1) for part in layer[:3])
+        flow = weights.gather(1, weight)
+        if reached:
+            flow = ring.times(flow, reached[-1].gather(1, source))
+        reached.append(ring.collect(flow, target, layer.states))
+    return reached

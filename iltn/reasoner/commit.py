@@ -1,0 +1,91 @@
+"""The second stage of a step: lean towards one value of each variable, or pick one for search."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from .problem import Problem
+
+# A belief this small takes no part in the mixture's ratio, which keeps -inf out of it.
+_LEAST_LOG = -1e4
+
+
+class Commit(nn.Module):
+    """Mix the beliefs with a Gumbel-softmax sample of them.
+
+    There is no noise in evaluation mode, so at temperature 1 this stage then changes nothing.
+
+    Args:
+        mix: The sample's share of the mixture, from 0 up to but not including 1.
+        temperature: The sample's temperature. Assign to the attribute to anneal it.
+        base: Whether the rest of the mixture is the refined beliefs or, as in the paper, those
+            from before the step.
+    """
+
+    _temperature: Tensor
+
+    def __init__(
+        self,
+        mix: float = 0.1,
+        temperature: float = 1.0,
+        base: Literal["refined", "previous"] = "refined",
+    ) -> None:
+        super().__init__()
+        if not 0 <= mix < 1:
+            raise ValueError(f"mix must be at least 0 and below 1, got {mix}")
+        if base not in ("refined", "previous"):
+            raise ValueError(f"base must be 'refined' or 'previous', got {base!r}")
+        self.mix, self.base = mix, base
+        # A buffer, so that annealing is saved with the model and does not recompile a step.
+        self.register_buffer("_temperature", torch.ones(()))
+        self.temperature = temperature
+
+    @property
+    def temperature(self) -> float:
+        return float(self._temperature)
+
+    @temperature.setter
+    def temperature(self, value: float) -> None:
+        if not 0 < value < math.inf:
+            raise ValueError(f"temperature must be positive and finite, got {value}")
+        self._temperature = torch.full_like(self._temperature, value)
+
+    def forward(
+        self, refined: Tensor, previous: Tensor, noise: Tensor | None, problem: Problem
+    ) -> Tensor:
+        """The next beliefs. All tensors are ``[atoms, B]``; ``noise`` is added to the logits."""
+        if not self.mix:
+            return refined
+        base = refined if self.base == "refined" else previous
+        drawn = refined if noise is None else refined + noise
+
+        def mixture(kept: Tensor, logits: Tensor) -> Tensor:
+            sample = (logits.clamp(min=_LEAST_LOG) / self._temperature).log_softmax(1)
+            ratio = sample - kept.clamp(min=_LEAST_LOG) + math.log(self.mix / (1 - self.mix))
+            return kept + (softplus(ratio) + math.log(1 - self.mix))
+
+        return problem.layout.by_variable(mixture, base, drawn)
+
+    def rank(self, refined: Tensor, previous: Tensor, noise: Tensor, problem: Problem) -> Tensor:
+        """How readily search commits each atom to its likelier side: ``[atoms, B]``, about 0 to 1.
+
+        The evidence and the number of values left come first, since they keep the search small.
+        The refined beliefs break their ties, and Gumbel noise breaks the rest.
+        """
+        before, after = (
+            problem.layout.map(lambda z: z.softmax(1), lambda z: z.abs().sigmoid(), logits)
+            for logits in (previous, refined)
+        )
+        return before.add_(after, alpha=1e-2).add_(noise, alpha=1e-5)
+
+
+def draw_noise(problem: Problem, like: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Gumbel noise for one-of atoms. On log-odds, it is the difference of two such draws."""
+    uniform = torch.rand(like.shape, generator=generator, device=like.device).clamp_(min=1e-20)
+    noise = problem.layout.map(lambda block: -(-block.log()).log(), torch.logit, uniform)
+    return noise.to(like.dtype)

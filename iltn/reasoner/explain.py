@@ -1,0 +1,105 @@
+"""Replay one sample's way to its answer, a rule at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .guess import Guesser
+from .layout import FALSE, TRUE
+from .network import Network
+from .results import Status
+
+
+class Event(NamedTuple):
+    """At this step, ``atom`` was found to be ``value``. ``rule`` is ``None`` for a guess."""
+
+    step: int
+    rule: str | None
+    atom: str
+    value: bool
+    retracted: bool = False
+    """Whether the opposite was guessed first, and led nowhere or to a less probable answer."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What was deduced and guessed for one sample. Print it, or read its ``events``.
+
+    Attributes:
+        events: Each atom that the input left open and the reasoner decided, in order.
+        status: How the search ended.
+        broken: The rule that deduction alone showed cannot hold, if there is one.
+    """
+
+    events: tuple[Event, ...]
+    status: Status
+    broken: str | None = None
+
+    @property
+    def guesses(self) -> tuple[Event, ...]:
+        return tuple(event for event in self.events if event.rule is None)
+
+    def __str__(self) -> str:
+        lines: dict[str, list[str]] = {}
+        for step, rule, atom, value, retracted in self.events:
+            if rule is not None:
+                action = f"{rule} {'forces' if value else 'removes'}"
+            elif retracted:
+                action = f"retracted a guess, {'forcing' if value else 'removing'}"
+            else:
+                action = "guessed" if value else "guessed against"
+            lines.setdefault(f"step {step}: {action}", []).append(atom)
+        ending = {
+            Status.SOLVED: "solved",
+            Status.OUT_OF_BUDGET: "out of budget",
+            Status.NO_SOLUTION: "no solution: "
+            + (f"{self.broken} cannot hold" if self.broken else "every guess from here fails"),
+        }[self.status]
+        return "\n".join([*(f"{head} {', '.join(atoms)}" for head, atoms in lines.items()), ending])
+
+
+def replay(guesser: Guesser, roots: Tensor, status: Status, answer: Tensor) -> Explanation:
+    """Deduce until nothing moves, guess as search does, and let ``answer [atoms]`` settle it."""
+    problem, decided = guesser.problem, roots.clone()
+    alone = [
+        (
+            rule.name,
+            replace(problem, network=Network([rule], problem.network.atoms, decided.device)),
+        )
+        for rule in problem.network.rules
+    ]
+
+    def changes(before: Tensor, step: int, rule: str | None) -> Iterator[Event]:
+        for side, atom, _ in (decided - before)[:, : len(answer)].nonzero().tolist():
+            yield Event(step, rule, problem.layout.atom_name(atom), side == TRUE)
+
+    events: list[Event] = []
+    step = 0
+    while True:
+        step, known = step + 1, len(events)
+        for name, rule in alone:
+            before = decided.clone()
+            rule.eliminate(decided)
+            if rule.broken(decided).item():
+                return Explanation(tuple(events), status, name)
+            events += changes(before, step, name)
+        if len(events) > known:
+            continue
+        if status != Status.SOLVED or decided.sum() == problem.network.atoms:
+            return Explanation(tuple(events), status)
+        samples = torch.zeros(1, dtype=torch.long, device=decided.device)
+        choice = guesser.guess(decided, samples)
+        before = decided.clone()
+        if choice.valid.item():
+            decided[TRUE, : len(answer), 0], decided[FALSE, : len(answer), 0] = answer, ~answer
+            events += changes(before, step, None)
+            continue
+        atom = int(choice.atom)
+        decided[TRUE if answer[atom] else FALSE, atom] = 1
+        (event,) = changes(before, step, None)
+        events.append(event._replace(retracted=event.value != bool(choice.sign > 0)))

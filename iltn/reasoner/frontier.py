@@ -1,0 +1,118 @@
+"""One sample's search: which nodes are open, which come next, and the best answer so far."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# A sample that has taken long gets more dives at once, which fills lanes as others finish.
+STEPS_PER_DIVE, MOST_DIVES = 4, 128
+# Past this much memory in open nodes, a sample goes depth first, which needs almost none.
+OPEN_BYTES = 1 << 25
+OPEN_NODES = 1 << 12
+
+
+class Node(NamedTuple):
+    """A partial answer. Nodes sort by the order in which they should be tried."""
+
+    bound: float
+    surprise: float
+    signs: bytes
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far a search may go. :meth:`iltn.Reasoner.solve` explains each field."""
+
+    budget: int = 200_000
+    patience: int = 5_000
+    search: bool = True
+    guess: bool = True
+
+    def __post_init__(self) -> None:
+        if self.budget < 0 or self.patience < 0:
+            raise ValueError(
+                f"budget and patience cannot be negative, got {self.budget} and {self.patience}"
+            )
+
+
+class Frontier:
+    """Dive along the likeliest guesses; at a dead end, start again from the best open node.
+
+    What a sample does depends on its own history alone, so its batch cannot change its answer.
+    """
+
+    __slots__ = (
+        "answer",
+        "cost",
+        "deadline",
+        "dives",
+        "effort",
+        "ended",
+        "heap",
+        "retractions",
+        "room",
+        "sample",
+        "stack",
+        "steps",
+        "gave_up",
+    )
+
+    def __init__(self, sample: int, root: bytes, effort: Effort) -> None:
+        self.sample, self.effort = sample, effort
+        self.dives = [Node(0.0, 0.0, root)]
+        self.heap: list[Node] = []
+        self.stack: list[Node] = []
+        self.room = min(OPEN_NODES, OPEN_BYTES // len(root))
+        self.answer, self.cost = root, math.inf
+        self.steps = self.retractions = 0
+        self.deadline = effort.budget
+        self.ended = self.gave_up = False
+
+    def take(self) -> list[Node]:
+        """The nodes to work on next. There are none once the search is over."""
+        nodes, self.dives = self.dives, []
+        if self.ended and self.effort.search:
+            wanted = min(1 + self.steps // STEPS_PER_DIVE, MOST_DIVES)
+            while len(nodes) < wanted and (self.stack or self.heap):
+                node = self.stack.pop() if self.stack else heapq.heappop(self.heap)
+                if node.bound < self.cost:
+                    nodes.append(node)
+        if nodes and self.steps >= self.deadline:
+            self.gave_up = True
+            return []
+        self.steps += len(nodes)
+        return nodes
+
+    def keep_open(self, node: Node) -> None:
+        if node.bound >= self.cost:
+            return
+        if len(self.heap) < self.room:
+            heapq.heappush(self.heap, node)
+        else:
+            self.stack.append(node)
+
+    def dead_end(self) -> None:
+        self.ended = True
+        self.retractions += (
+            self.cost == math.inf and self.effort.search and bool(self.heap or self.stack)
+        )
+
+    def found(self, signs: bytes, cost: float) -> None:
+        self.ended = True
+        if cost < self.cost:
+            # Answers within rounding error of this one count as no better.
+            self.answer, self.cost = signs, cost * (1 - 1e-6)
+            self.deadline = min(self.effort.budget, self.steps + self.effort.patience)
+
+    @property
+    def leaps(self) -> bool:
+        """Whether to commit many atoms at once: only the first dive does, if it may be retracted."""
+        return self.effort.search and not self.ended
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether nothing that is left could beat the answer, or be one."""
+        return not self.gave_up and all(n.bound >= self.cost for n in (*self.heap, *self.stack))

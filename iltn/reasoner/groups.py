@@ -1,0 +1,104 @@
+"""Counting constraints of all rules, merged so that a step costs a few sparse sums."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..logic.semiring import MESSAGE_FLOOR
+from .incidence import Incidence, Indices
+from .layout import FALSE, TRUE
+
+
+class Groups(NamedTuple):
+    """Groups of literals with a bound each. A literal is ``2 * atom``, plus 1 if negated."""
+
+    group: Indices
+    literal: Indices
+    bound: Indices
+
+    @classmethod
+    def merged(cls, parts: Sequence[Groups]) -> Groups:
+        starts = np.cumsum([0, *(len(part.bound) for part in parts)])
+        nothing = np.empty(0, dtype=np.int64)
+        return cls(
+            np.concatenate([nothing, *(p.group + s for p, s in zip(parts, starts, strict=False))]),
+            np.concatenate([nothing, *(part.literal for part in parts)]),
+            np.concatenate([nothing, *(part.bound for part in parts)]),
+        )
+
+    def negated(self) -> Groups:
+        """Turn lower bounds into upper ones: at least k of n hold if at most n - k fail."""
+        sizes = np.bincount(self.group, minlength=len(self.bound))
+        return Groups(self.group, self.literal ^ 1, sizes - self.bound)
+
+    def subset(self, keep: Indices) -> Groups:
+        numbers = np.full(len(self.bound), -1)
+        numbers[keep] = np.arange(len(keep))
+        group = numbers[self.group]
+        return Groups(group[group >= 0], self.literal[group >= 0], self.bound[keep])
+
+    def incidence(self, atoms: int, device: torch.device) -> Incidence:
+        """From the rows of a flattened pair to the groups."""
+        rows = (self.literal & 1) * atoms + (self.literal >> 1)
+        return Incidence.of(rows, self.group, 2 * atoms, len(self.bound), device)
+
+    def column(self, device: torch.device) -> Tensor:
+        return torch.from_numpy(self.bound).to(device, torch.float32)[:, None]
+
+
+class Limits:
+    """Exact reasoning on upper bounds: once a group is full, its other literals are false."""
+
+    def __init__(self, groups: Groups, atoms: int, device: torch.device) -> None:
+        self.count, self.bound = groups.incidence(atoms, device), groups.column(device)
+        self._sides = []
+        for side in (FALSE, TRUE):
+            part = groups.subset(np.unique(groups.group[groups.literal & 1 == side]))
+            own = part.literal & 1 == side
+            members = Incidence.of(
+                part.group[own], part.literal[own] >> 1, len(part.bound), atoms, device
+            )
+            self._sides.append(
+                (side, part.incidence(atoms, device), 1 - part.column(device), members)
+            )
+        # More than any atom's number of groups, so that a literal that holds is never forced.
+        self._outweigh = float(len(groups.bound) + 1)
+
+    def eliminate(self, decided: Tensor) -> None:
+        """Update a pair in place. The second half already sees what the first half found."""
+        literals = decided.flatten(0, 1)
+        sides = decided[TRUE], decided[FALSE]
+        for side, count, offset, members in self._sides:
+            full = count(literals).add_(offset).relu_().sign_()
+            forced = members(full).sub_(sides[side], alpha=self._outweigh)
+            sides[1 - side].add_(forced.relu_()).sign_()
+
+    def excess(self, decided: Tensor) -> Tensor:
+        """``[groups, B]``: by how many literals each group is over its bound."""
+        return self.count(decided.flatten(0, 1)).sub_(self.bound).relu_()
+
+
+class Rivals:
+    """Messages of groups in which at most one literal holds. A bound of 1 makes it exactly one."""
+
+    def __init__(self, groups: Groups, atoms: int, device: torch.device) -> None:
+        self._signed = bool((groups.literal & 1).any())
+        count = groups.incidence(atoms, device)
+        self._count = (
+            count if self._signed else Incidence(count.source, count.target, atoms, count.targets)
+        )
+        self._own, self._group = self._count.per_edge()
+        self._none = 1 - groups.column(device) + MESSAGE_FLOOR
+
+    def messages(self, truths: Tensor) -> Tensor:
+        """A literal's odds are divided by the odds that another one, or none, takes its place."""
+        literals = torch.cat([truths, 1 - truths]) if self._signed else truths
+        odds = literals / (1 + MESSAGE_FLOOR - literals)
+        rivals = self._group(self._count(odds) + self._none) - self._own(odds)
+        against = self._own.T(rivals.log())
+        return against[len(truths) :] - against[: len(truths)] if self._signed else -against

@@ -1,0 +1,93 @@
+"""Sums over the edges between atoms and ground constraints: the reasoner's one heavy operation."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Indices = NDArray[np.int64]
+
+
+class Incidence:
+    """A sparse matrix of ones. Calling it adds rows ``[sources, B]`` into ``[targets, B]``."""
+
+    def __init__(
+        self,
+        source: Tensor,
+        target: Tensor,
+        sources: int,
+        targets: int,
+        mirror: Incidence | None = None,
+    ) -> None:
+        self.source, self.target, self.sources, self.targets = source, target, sources, targets
+        self.T: Incidence = mirror or Incidence(target, source, targets, sources, self)
+
+    @classmethod
+    def of(
+        cls, source: Indices, target: Indices, sources: int, targets: int, device: torch.device
+    ) -> Incidence:
+        ends = (torch.from_numpy(end.astype(np.int32)).to(device) for end in (source, target))
+        return cls(next(ends), next(ends), sources, targets)
+
+    def per_edge(self) -> tuple[Incidence, Incidence]:
+        """The matrices that copy to each edge the row of its source, and of its target."""
+        count = len(self.source)
+        edges = torch.arange(count, dtype=torch.int32, device=self.source.device)
+        return (
+            Incidence(self.source, edges, self.sources, count),
+            Incidence(self.target, edges, self.targets, count),
+        )
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or rows.is_meta:
+            total = rows.new_zeros(self.targets, rows.shape[1])
+            return total.index_add(0, self.target, rows.index_select(0, self.source))
+        if rows.requires_grad or torch._C._are_functorch_transforms_active():
+            return _Product.apply(rows, self)  # type: ignore[no-any-return]
+        return self.plain(rows)
+
+    def plain(self, rows: Tensor) -> Tensor:
+        """The same sum with no derivative, which costs less to call."""
+        if not rows.shape[1] or not len(self.source):
+            return rows.new_zeros(self.targets, rows.shape[1])
+        # An embedding bag gathers and adds in one pass, several times faster than index_add.
+        sources, offsets = self._compressed
+        return torch.embedding_bag(
+            rows.contiguous(), sources, offsets, False, 0, False, None, True
+        )[0]
+
+    @cached_property
+    def _compressed(self) -> tuple[Tensor, Tensor]:
+        targets, order = self.target.sort(stable=True)
+        bounds = torch.arange(self.targets + 1, dtype=torch.int32, device=targets.device)
+        return self.source[order], torch.searchsorted(targets, bounds, out_int32=True)
+
+
+class _Product(torch.autograd.Function):
+    """The derivative of a product is the product with the transpose, to any order."""
+
+    @staticmethod
+    def forward(rows: Tensor, matrix: Incidence) -> Tensor:
+        return matrix.plain(rows)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Incidence], output: Tensor) -> None:
+        ctx.matrix = inputs[1]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.matrix.T(gradient), None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:
+        return ctx.matrix(tangent)  # type: ignore[no-any-return]
+
+    @staticmethod
+    def vmap(_: Any, axes: tuple[int, None], rows: Tensor, matrix: Incidence) -> tuple[Tensor, int]:
+        mapped = rows.movedim(axes[0], 1)
+        return matrix(mapped.flatten(1)).unflatten(1, mapped.shape[1:]), 1

@@ -1,0 +1,135 @@
+"""One call's logits and given facts: checked, named, and with their batch axes made one."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..logic import Constraint, KnowledgeBase, Signature
+from .given import Given, GivenBatch, source, with_source
+from .layout import Layout
+
+Beliefs = Tensor | Mapping[str, Tensor]
+
+
+class Inputs:
+    """Each of ``tensors`` is ``[B, ...]``."""
+
+    def __init__(
+        self, kb: KnowledgeBase, logits: Beliefs, given: Given, ranks: Mapping[str, int]
+    ) -> None:
+        self._named = isinstance(logits, Mapping)
+        tensors = _by_name(kb, logits, given)
+        self.layout = Layout([_signature(kb, name, tensor) for name, tensor in tensors.items()])
+        batches = {
+            name: tensor.shape[: tensor.dim() - ranks[name]]
+            for name, value in {**tensors, **given}.items()
+            if name in ranks
+            and isinstance(tensor := source(value), Tensor)
+            and tensor.dim() > ranks[name]
+        }
+        self.batch_shape = _broadcast(batches)
+        self.size = math.prod(self.batch_shape)
+
+        def flat(name: str, tensor: Tensor) -> Tensor:
+            sample = tensor.shape[tensor.dim() - ranks[name] :]
+            return tensor.expand((*self.batch_shape, *sample)).reshape((self.size, *sample))
+
+        batched = {
+            name: with_source(value, flat(name, source(value)))
+            for name, value in given.items()
+            if name in batches
+        }
+        self.given = GivenBatch({**given, **batched}, tuple(batched))
+        self.tensors = {name: flat(name, tensor) for name, tensor in tensors.items()}
+        self.device = next(iter(tensors.values())).device
+        self.dtype = functools.reduce(
+            torch.promote_types, [tensor.dtype for tensor in tensors.values()]
+        )
+
+    def logits(self, samples: slice = slice(None)) -> Tensor:
+        """``[atoms, B]``, in at least float32."""
+        rows = self.layout.pack({name: tensor[samples] for name, tensor in self.tensors.items()})
+        return rows.to(torch.promote_types(self.dtype, torch.float32))
+
+    def refuse_nan(self) -> None:
+        """This waits for the device, so it is done once a call and never inside a step."""
+        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+            return
+        for name, tensor in self.tensors.items():
+            if not tensor.is_meta and tensor.numel() and tensor.detach().amax().isnan():
+                sample, *atom = tensor.isnan().nonzero()[0].tolist()
+                raise ValueError(f"the logits of {name} have a NaN, at {atom} in sample {sample}")
+
+    def restore(self, tensors: Mapping[str, Tensor], axis: int = 0) -> Any:
+        """Results with the batch on ``axis``, shaped and named as the logits were."""
+        shaped = {name: self.unflatten(tensor, axis) for name, tensor in tensors.items()}
+        return shaped if self._named else next(iter(shaped.values()))
+
+    def unflatten(self, tensor: Tensor, axis: int = 0) -> Tensor:
+        return tensor.reshape((*tensor.shape[:axis], *self.batch_shape, *tensor.shape[axis + 1 :]))
+
+
+def ranks_of(kb: KnowledgeBase) -> dict[str, int]:
+    """How many axes one sample has, for each tensor that may come with a batch."""
+    ranks = {name: predicate.arity for name, predicate in kb.open_predicates.items()}
+    for rule in kb.rules.values():
+        if isinstance(rule, Constraint):
+            ranks |= rule.given
+    return ranks
+
+
+def _by_name(kb: KnowledgeBase, logits: Beliefs, given: Given) -> dict[str, Tensor]:
+    missing = [name for name in kb.open_predicates if name not in given]
+    if not isinstance(logits, Mapping):
+        if len(missing) != 1:
+            raise ValueError(
+                f"one tensor of logits needs exactly one open predicate, but there are {missing}: "
+                "pass a dictionary of logits by name, and known facts as given={...}"
+            )
+        return {missing[0]: logits}
+    for name in logits:
+        if name not in missing:
+            problem = "is also given" if name in given else "is not an open predicate"
+            raise ValueError(f"there are logits for {name}, which {problem}; expected {missing}")
+    if len(logits) < len(missing) or not logits:
+        absent = [name for name in missing if name not in logits]
+        raise ValueError(f"{', '.join(absent) or 'some predicate'} needs logits, or to be given")
+    return {name: logits[name] for name in missing}
+
+
+def _signature(kb: KnowledgeBase, name: str, logits: Tensor) -> Signature:
+    if not isinstance(logits, Tensor) or not logits.is_floating_point():
+        got = logits.dtype if isinstance(logits, Tensor) else type(logits).__name__
+        raise TypeError(f"the logits of {name} must be a floating-point tensor, got {got}")
+    predicate = kb.open_predicates[name]
+    shape = tuple(logits.shape[logits.dim() - predicate.arity :])
+    fits = logits.dim() >= predicate.arity and all(
+        size > 0
+        and (
+            wanted in (None, size) or (axis == 0 and predicate.extensible and size > (wanted or 0))
+        )
+        for axis, (size, wanted) in enumerate(zip(shape, predicate.shape, strict=True))
+    )
+    if not fits:
+        sizes = ", ".join(["...", *(str(size or "n") for size in predicate.shape)])
+        raise ValueError(
+            f"the logits of {name} must have shape [{sizes}], got {list(logits.shape)}"
+        )
+    return Signature(name, shape, predicate.one_of)
+
+
+def _broadcast(batches: Mapping[str, torch.Size]) -> tuple[int, ...]:
+    shapes = list(batches.values()) or [torch.Size()]
+    if all(shape == shapes[0] for shape in shapes):
+        return tuple(shapes[0])
+    try:
+        return tuple(torch.broadcast_shapes(*shapes))
+    except RuntimeError:
+        listed = ", ".join(f"{name} has {list(shape)}" for name, shape in batches.items())
+        raise ValueError(f"the batch shapes do not agree: {listed}") from None

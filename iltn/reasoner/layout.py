@@ -1,0 +1,159 @@
+"""Where each open predicate's atoms lie in the reasoner's one tensor.
+
+The reasoner keeps ``[atoms, B]``: with the batch last, an operation on an atom is a vector
+operation. What is decided is a pair ``[2, atoms, B]`` of zeros and ones, the atoms known to be
+true and then those known to be false. They are floats because torch is faster on them.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from ..logic import Signature
+
+TRUE, FALSE = 0, 1
+
+
+class Layout:
+    """The open predicates, one after another."""
+
+    def __init__(self, signatures: Sequence[Signature]) -> None:
+        self.signatures = {signature.name: signature for signature in signatures}
+        ends = list(itertools.accumulate(signature.atoms for signature in signatures))
+        self.spans = {
+            signature.name: (end - signature.atoms, end)
+            for signature, end in zip(signatures, ends, strict=True)
+        }
+        self.atoms = ends[-1]
+        self.all_one_of = all(signature.one_of for signature in signatures)
+
+    def pack(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        """``[atoms, B]`` from each predicate's ``[B, *shape]``."""
+        rows = [
+            tensors[name].reshape(len(tensors[name]), signature.atoms).T
+            for name, signature in self.signatures.items()
+        ]
+        return _join(rows).contiguous()
+
+    def unpack(self, rows: Tensor) -> dict[str, Tensor]:
+        """Each predicate's ``[..., B, *shape]``, as views of ``[..., atoms, B]``."""
+        return {
+            name: rows[..., start:end, :].mT.reshape(
+                *rows.shape[:-2], rows.shape[-1], *self.signatures[name].shape
+            )
+            for name, (start, end) in self.spans.items()
+        }
+
+    def atom_name(self, atom: int) -> str:
+        name = next(name for name, (_, end) in self.spans.items() if atom < end)
+        return self.signatures[name].atom_name(atom - self.spans[name][0])
+
+    def map(
+        self, one_of: Callable[..., Tensor], independent: Callable[..., Tensor], *tensors: Tensor
+    ) -> Tensor:
+        """Apply to each predicate the function for its kind, and join the results.
+
+        ``one_of`` gets ``[variables, values, B]`` and ``independent`` gets ``[atoms, B]``.
+        """
+        results = []
+        for name, (start, end) in self.spans.items():
+            signature = self.signatures[name]
+            blocks = [rows if len(rows) == end - start else rows[start:end] for rows in tensors]
+            if signature.one_of:
+                by_variable = [block.unflatten(0, (-1, signature.shape[-1])) for block in blocks]
+                results.append(one_of(*by_variable).flatten(0, 1))
+            else:
+                results.append(independent(*blocks))
+        return _join(results)
+
+    def by_variable(self, function: Callable[..., Tensor], *logits: Tensor) -> Tensor:
+        """Apply a function of log-probabilities ``[variables, values, B]`` to every predicate."""
+
+        def on_two_values(*log_odds: Tensor) -> Tensor:
+            sides = [torch.nn.functional.logsigmoid(torch.stack([-z, z], 1)) for z in log_odds]
+            false, true = function(*sides).unbind(1)
+            return true - false
+
+        return self.map(function, on_two_values, *logits)
+
+    def truths(self, logits: Tensor) -> Tensor:
+        """Each atom's probability."""
+        return self.map(lambda block: block.softmax(1), torch.sigmoid, logits)
+
+    def normalise(self, logits: Tensor) -> Tensor:
+        """Log-probabilities for one-of predicates. Log-odds need nothing."""
+        return self.map(lambda block: block.log_softmax(1), lambda block: block, logits)
+
+    def confidence(self, logits: Tensor) -> Tensor:
+        """``[variables, B]``: the probability of each variable's likeliest value."""
+        return self.map(
+            lambda block: block.softmax(1).amax(1, keepdim=True),
+            lambda block: block.abs().sigmoid(),
+            logits,
+        )
+
+    def decided(self, logits: Tensor) -> Tensor:
+        """The pair that infinite logits decide."""
+        # Arithmetic, where a comparison would go through slow Boolean kernels.
+        infinite = (
+            logits.detach().sign() - logits.detach().nan_to_num(posinf=0, neginf=0).sign()
+        ).float()
+        return torch.stack([infinite, -infinite]).relu()
+
+    def restrict(self, logits: Tensor, decided: Tensor) -> Tensor:
+        """Make the logits of decided atoms infinite, unless that leaves a variable no value."""
+
+        def one_of(block: Tensor, true: Tensor, false: Tensor) -> Tensor:
+            false = torch.maximum(false, true.amax(1, keepdim=True) - true)
+            false = false * (1 - false.amin(1, keepdim=True))
+            return block - false / (1 - false)
+
+        def independent(block: Tensor, true: Tensor, false: Tensor) -> Tensor:
+            sign = true - false
+            return block + sign / (1 - sign.abs())
+
+        return self.map(one_of, independent, logits, decided[TRUE], decided[FALSE])
+
+    def values(self, pair: Tensor) -> Iterator[Tensor]:
+        """Views ``[values, variables, B]`` of a pair: the rows that rule out each value."""
+        for name, (start, end) in self.spans.items():
+            signature = self.signatures[name]
+            if signature.one_of:
+                yield pair[FALSE, start:end].unflatten(0, (-1, signature.shape[-1])).transpose(0, 1)
+            else:
+                yield pair[:, start:end]
+
+    def likeliest(self, logits: Tensor) -> Tensor:
+        """Boolean ``[atoms, B]``: each variable at its likeliest value, the first among equals."""
+
+        def one_of(block: Tensor) -> Tensor:
+            values = torch.arange(block.shape[1], device=block.device)[:, None]
+            return block.max(1, keepdim=True).indices == values
+
+        return self.map(one_of, lambda block: block > 0, logits)
+
+    def sanitise(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits that are safe to normalise, and ``-inf`` on variables that had no value left."""
+
+        def one_of(block: Tensor) -> Tensor:
+            peak = block.detach().amax(1, keepdim=True)
+            # With a peak of +inf, only the values at the peak remain. With -inf, all of them do.
+            return torch.where(peak.isinf(), torch.where(block == peak, 0.0, -math.inf), block)
+
+        def emptied(block: Tensor) -> Tensor:
+            empty = block.amax(1, keepdim=True) == -math.inf
+            return torch.where(empty, -math.inf, 0.0).expand_as(block)
+
+        return (
+            self.map(one_of, lambda block: block, logits),
+            self.map(emptied, torch.zeros_like, logits.detach()),
+        )
+
+
+def _join(rows: list[Tensor]) -> Tensor:
+    return rows[0] if len(rows) == 1 else torch.cat(rows)

@@ -1,0 +1,255 @@
+"""The Iterative Logic Tensor Network: refine, commit, halt."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor, nn
+
+from ..logic import KnowledgeBase
+from .commit import Commit, draw_noise
+from .explain import Explanation
+from .frontier import Effort
+from .given import Given
+from .grounder import Grounder
+from .halt import Halt
+from .inputs import Beliefs, Inputs
+from .problem import Problem
+from .refine import GradientRefine, Refine
+from .results import Solution, Trace
+from .solving import Solver, checked_answer
+
+
+class Reasoner(nn.Module):
+    """A layer that moves a network's beliefs towards the rules, and can run to a checked answer.
+
+    >>> import iltn
+    >>> reasoner = Reasoner(iltn.kb.clauses([[-1, 2]]))  # the first label implies the second
+    >>> reasoner.solve(torch.tensor([[2.0, -1.0], [1.0, -2.0]])).assignment
+    tensor([[ True,  True],
+            [False, False]])
+
+    Every method takes ``logits``: a tensor ``[*batch, *shape]`` for the one open predicate, or a
+    dictionary of them by name. They go through a softmax for a one-of predicate, and a sigmoid
+    for any other. An infinite logit is a hard clue; a finite one is evidence that the rules may
+    overrule. ``given`` grounds the other symbols, as keywords do for a knowledge base.
+
+    Args:
+        kb: The rules.
+        refine: A stage like :class:`Refine`.
+        commit: A stage like :class:`Commit`.
+        halt: A stage like :class:`Halt`.
+    """
+
+    def __init__(
+        self,
+        kb: KnowledgeBase,
+        *,
+        refine: nn.Module | None = None,
+        commit: Commit | None = None,
+        halt: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(kb, KnowledgeBase):
+            raise TypeError(f"expected a KnowledgeBase, such as iltn.parse(text), got {kb!r:.60}")
+        self.kb = kb
+        self.refine = Refine() if refine is None else refine
+        self.commit = Commit() if commit is None else commit
+        self.halt = Halt() if halt is None else halt
+        self._grounder = Grounder(kb)
+
+    @classmethod
+    def paper(cls, kb: KnowledgeBase) -> Reasoner:
+        """The paper's exact recipe: Łukasiewicz logic, and three gradient steps at rate 0.1.
+
+        The rest of it is the defaults of :func:`linear_schedule` (temperature 1.0 to 0.1),
+        :func:`sample_horizons` (5 to 20) and :func:`trace_loss` (discount 0.98).
+        """
+        return cls(
+            kb.with_semantics("lukasiewicz"),
+            refine=GradientRefine(steps=3, rate=0.1),
+            commit=Commit(mix=0.5, temperature=1.0, base="previous"),
+        )
+
+    def with_rules(self, rules: KnowledgeBase) -> Reasoner:
+        """A reasoner with more rules, that shares this one's stages and what they have learned."""
+        more = type(self)(self.kb + rules, refine=self.refine, commit=self.commit, halt=self.halt)
+        return more.train(self.training)
+
+    def forward(
+        self,
+        logits: Beliefs,
+        steps: int = 10,
+        given: Given | Problem | None = None,
+        *,
+        checkpoint: bool = False,
+        first_order: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> Trace:
+        """Take differentiable steps, and return the beliefs after each.
+
+        In training mode every sample takes every step, with Gumbel noise. In evaluation mode
+        there is no noise, and a sample that has halted keeps its beliefs.
+
+        Args:
+            logits: The beliefs to start from.
+            steps: How many steps to take.
+            given: Known facts, or what :meth:`ground` made of them.
+            checkpoint: Keep only the beliefs between steps, and recompute the rest in the
+                backward pass. The gradients are the same.
+            first_order: Treat the rules' messages as constants in all steps but the last.
+            generator: The source of the noise.
+        """
+        if steps < 1:
+            raise ValueError(f"steps must be at least 1, got {steps}")
+        inputs, beliefs, problem = self._begin(logits, given)
+        inputs.refuse_nan()
+        beliefs, emptied = problem.layout.sanitise(beliefs)
+        beliefs = problem.normalise(beliefs)
+        checkpoint = checkpoint and torch.is_grad_enabled()
+        running = torch.ones_like(beliefs[0], dtype=torch.bool)
+        taken = torch.zeros_like(running, dtype=torch.long)
+        history, halts = [], []
+        for step in range(1, steps + 1):
+            now = replace(
+                problem, first_order=first_order and step < steps, checkpointed=checkpoint
+            )
+            # Drawn out here, so that recomputing a step sees the same noise.
+            noise = draw_noise(problem, beliefs, generator) if self.training else None
+            if checkpoint:
+                after = torch.utils.checkpoint.checkpoint(
+                    self._advance, beliefs, noise, now, use_reentrant=False
+                )
+            else:
+                after = self._advance(beliefs, noise, now)
+            halts.append(self.halt(after, beliefs, problem))
+            beliefs = after if self.training else torch.where(running, after, beliefs)
+            taken, running = taken + running, running & (halts[-1] <= 0)
+            history.append(beliefs)
+        trace = problem.layout.unpack((torch.stack(history) + emptied).to(inputs.dtype))
+        return Trace(
+            inputs.restore(trace, 1),
+            inputs.unflatten(torch.stack(halts), 1),
+            inputs.unflatten(taken),
+        )
+
+    def _advance(self, beliefs: Tensor, noise: Tensor | None, problem: Problem) -> Tensor:
+        with _full_precision(beliefs.device):
+            refined = self.refine(beliefs, problem)
+            return self.commit(refined, beliefs, noise, problem)  # type: ignore[no-any-return]
+
+    def step(
+        self,
+        logits: Beliefs,
+        given: Given | Problem | None = None,
+        *,
+        generator: torch.Generator | None = None,
+    ) -> Any:
+        """One step of :meth:`forward`, from logits to logits. It is noisy only with a generator."""
+        inputs, beliefs, problem = self._begin(logits, given)
+        beliefs, emptied = problem.layout.sanitise(beliefs)
+        noise = None if generator is None else draw_noise(problem, beliefs, generator)
+        after = self._advance(problem.normalise(beliefs), noise, problem) + emptied
+        return inputs.restore(problem.layout.unpack(after.to(inputs.dtype)))
+
+    def ground(self, logits: Beliefs, given: Given | None = None) -> Problem:
+        """Ground the rules once, to pass as ``given`` to later steps on logits of this shape.
+
+        Grounding reads the facts on the host, so a compiled step with facts needs this.
+        """
+        return self._begin(logits, given)[2]
+
+    @torch.no_grad()
+    def solve(
+        self,
+        logits: Beliefs,
+        given: Given | None = None,
+        *,
+        budget: int = Effort.budget,
+        patience: int = Effort.patience,
+        search: bool = True,
+        guess: bool = True,
+        seed: int = 0,
+        progress: Callable[[int], object] | None = None,
+    ) -> Solution:
+        """Find, for each sample, the valid answer that its logits make most probable.
+
+        It refines until nothing more follows, commits one confident atom, and retracts that on a
+        contradiction. Given truths count as true above 0.5.
+
+        Args:
+            logits: Hard clues and evidence.
+            given: Known facts.
+            budget: The most steps that one sample may take.
+            patience: How many steps to look for a better answer after the last one found.
+            search: Whether guesses may be retracted. Without, each sample gets one attempt.
+            guess: Whether to commit at all. Without, it is deduction alone.
+            seed: Of the noise that breaks ties between guesses.
+            progress: Called with the number of samples that have just finished.
+        """
+        inputs = self._inputs(logits, given)
+        inputs.refuse_nan()
+        with _full_precision(inputs.device):
+            return self._solver(Effort(budget, patience, search, guess), seed).solve(
+                inputs, progress
+            )
+
+    @torch.no_grad()
+    def explain(
+        self, logits: Beliefs, given: Given | None = None, sample: int = 0, **options: Any
+    ) -> Explanation:
+        """Solve one sample, and say which rule decided which atom when, and what was guessed.
+
+        ``options`` are ``budget``, ``patience``, ``search``, ``guess`` and ``seed``, as for
+        :meth:`solve`.
+        """
+        inputs = self._inputs(logits, given)
+        inputs.refuse_nan()
+        seed = options.pop("seed", 0)
+        with _full_precision(inputs.device):
+            return self._solver(Effort(**options), seed).explain(inputs, sample)
+
+    @torch.no_grad()
+    def decode(self, logits: Beliefs, given: Given | None = None) -> tuple[Any, Tensor]:
+        """Each variable's likeliest value, with no reasoning, and whether that obeys the rules."""
+        inputs = self._inputs(logits, given)
+        inputs.refuse_nan()
+        assignment, valid = checked_answer(self._grounder, inputs, inputs.logits())
+        return inputs.restore(assignment), inputs.unflatten(valid)
+
+    def _inputs(self, logits: Beliefs, given: Given | None) -> Inputs:
+        return Inputs(self.kb, logits, given or {}, self._grounder.ranks)
+
+    def _begin(
+        self, logits: Beliefs, given: Given | Problem | None
+    ) -> tuple[Inputs, Tensor, Problem]:
+        inputs = self._inputs(
+            logits, given.given.everything if isinstance(given, Problem) else given
+        )
+        beliefs = inputs.logits()
+        if not isinstance(given, Problem):
+            return (
+                inputs,
+                beliefs,
+                self._grounder(inputs.layout, inputs.given, beliefs, crisp=False),
+            )
+        if (given.layout.atoms, given.facts.shape[1]) != beliefs.shape:
+            raise ValueError("these logits are not of the shape that the problem was grounded for")
+        return inputs, beliefs, given
+
+    def _solver(self, effort: Effort, seed: int) -> Solver:
+        # A commit stage of the user's own may be for training alone.
+        commit = self.commit if hasattr(self.commit, "rank") else Commit()
+        return Solver(self._grounder, self.refine, commit, effort, seed)
+
+
+def _full_precision(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    """Elimination counts in floats, which autocast would round."""
+    if device.type != "meta" and torch.is_autocast_enabled(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return contextlib.nullcontext()
