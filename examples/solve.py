@@ -1,0 +1,151 @@
+"""Solve files of Sudoku, KenKen (JSON lines) or DIMACS CNF, and print a line for each instance."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+import iltn
+
+from .puzzles.dimacs import Cnf, parse_cnf
+from .puzzles.grids import clue_logits
+from .puzzles.kenken_file import KenKen, parse_kenken
+from .puzzles.options import positive
+from .puzzles.sudoku_file import SYMBOLS, Sudoku, parse_sudoku
+from .puzzles.text import read_text
+
+Instance = Sudoku | KenKen | Cnf
+
+# Logits are made for this many atoms at a time, so that a file of any length fits in memory.
+_ATOMS_AT_ONCE = 1 << 24
+_VERDICTS = {iltn.Status.NO_SOLUTION: "no solution", iltn.Status.OUT_OF_BUDGET: "unsolved"}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Instances that share their rules, by their positions in the input."""
+
+    positions: list[int]
+    kb: iltn.KnowledgeBase
+    logits: Tensor
+    given: dict[str, Tensor] | None = None
+
+
+def read_instances(path: Path) -> list[Instance]:
+    """Read a file of whichever kind its suffix or its content shows it to be."""
+    text, suffix = read_text(path), path.suffix.lower()
+    if suffix in (".cnf", ".dimacs") or re.search(r"(?im)^[ \t]*p[ \t]+cnf\b", text):
+        return [parse_cnf(text)]
+    if re.search(r"(?im)^[ \t]*p[ \t]+(edges?|col)[ \t]+\d", text):
+        raise ValueError("this is a graph; colour it with python -m examples.colouring")
+    if suffix == ".jsonl" or re.search(r'(?i)"cages"\s*:|\A\s*\{', text):
+        return list(parse_kenken(text))
+    return list(parse_sudoku(text))
+
+
+def batches(instances: list[Instance], strategies: str) -> Iterator[Batch]:
+    """Gather the grids of each kind and size. Every formula has rules of its own."""
+    sudokus: dict[int, dict[int, Sudoku]] = defaultdict(dict)
+    kenkens: dict[int, dict[int, KenKen]] = defaultdict(dict)
+    for position, instance in enumerate(instances):
+        if isinstance(instance, Sudoku):
+            sudokus[instance.size][position] = instance
+        elif isinstance(instance, KenKen):
+            kenkens[instance.size][position] = instance
+        else:
+            variables = max(instance.variables, 1)  # Preprocessors write "p cnf 0 0".
+            kb = iltn.kb.clauses(instance.clauses, variables=variables)
+            yield Batch([position], kb, torch.zeros(1, variables))
+    for size, grids in sudokus.items():
+        kb = iltn.kb.sudoku(size, strategies=strategies)
+        for positions in _chunks(list(grids), size):
+            clues = torch.tensor([grids[position].cells for position in positions])
+            yield Batch(positions, kb, clue_logits(clues.reshape(-1, size, size)))
+    for size, caged in kenkens.items():
+        kb = iltn.kb.kenken(size, strategies=strategies)
+        for positions in _chunks(list(caged), size):
+            cages = iltn.kb.pack_cages(size, [caged[position].cages for position in positions])
+            logits = torch.zeros(len(positions), size, size, size)
+            yield Batch(positions, kb, logits, {"cages": cages})
+
+
+def _chunks(positions: list[int], size: int) -> Iterator[list[int]]:
+    length = math.ceil(_ATOMS_AT_ONCE / size**3)
+    return (positions[start : start + length] for start in range(0, len(positions), length))
+
+
+def spell(instance: Instance, values: list[int]) -> str:
+    """A grid's symbols row by row, or a formula's signed literals."""
+    if isinstance(instance, Cnf):
+        truths = enumerate(values[: instance.variables], 1)
+        return " ".join(str(number if true else -number) for number, true in truths)
+    symbols = instance.symbols if isinstance(instance, Sudoku) else SYMBOLS
+    return "".join(symbols[value] for value in values)
+
+
+def solve(
+    instances: list[Instance], options: argparse.Namespace, progress: Callable[[int], object]
+) -> tuple[list[str], int]:
+    """The line for each instance, and how many were solved without a retraction."""
+    lines, direct = [""] * len(instances), 0
+    budget = {"budget": options.budget} if options.budget else {}
+    for batch in batches(instances, options.strategies):
+        solution = iltn.Reasoner(batch.kb).solve(
+            batch.logits,
+            batch.given,
+            search=options.search,
+            seed=options.seed,
+            progress=progress,
+            **budget,
+        )
+        direct += int((solution.solved & (solution.retractions == 0)).sum())
+        answers = solution.assignment.flatten(1).tolist()
+        statuses = solution.status.tolist()
+        for position, status, values in zip(batch.positions, statuses, answers, strict=True):
+            lines[position] = _VERDICTS.get(status) or spell(instances[position], values)
+    return lines, direct
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="python -m examples.solve", description=__doc__)
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="- is standard input")
+    parser.add_argument("--strategies", choices=["easy", "moderate", "hard"], default="easy")
+    parser.add_argument("--budget", type=positive, help="steps an instance may take")
+    parser.add_argument("--no-search", dest="search", action="store_false", help="never retract")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args(arguments)
+
+    instances: list[Instance] = []
+    for path in options.files:
+        try:
+            instances += read_instances(path)
+        except (OSError, ValueError) as error:
+            parser.exit(2, f"{path}: {getattr(error, 'strerror', error)}\n")
+
+    start, total = time.perf_counter(), len(instances)
+    with tqdm(total=total, disable=None, leave=False) as bar:
+        lines, direct = solve(instances, options, bar.update)
+    seconds = time.perf_counter() - start
+    print("\n".join(lines))
+    impossible, unsolved = map(lines.count, _VERDICTS.values())
+    solved = total - impossible - unsolved
+    print(
+        f"solved {solved} of {total} in {seconds:.2f} s: {direct / total:.1%} with no retraction, "
+        f"{solved / total:.1%} with search; {impossible} with no solution, {unsolved} unsolved",
+        file=sys.stderr,
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+import json
+import random
+
+import pytest
+from pysat.solvers import Cadical153
+
+from examples.puzzles.generate import kenken, sudokus
+from examples.puzzles.sudoku_file import SYMBOLS
+from examples.solve import main
+
+
+def line(grid):
+    return "".join(SYMBOLS[value] if value >= 0 else "." for value in grid.flatten().tolist())
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    def run(text, *options):
+        (tmp_path / "input").write_text(text)
+        main([str(tmp_path / "input"), *options])
+        return capsys.readouterr()
+
+    return run
+
+
+def test_answers_keep_the_order_of_a_file_of_mixed_sizes(run):
+    puzzles, solutions = sudokus(2, 0, random.Random(0))
+    lines = [line(puzzles[0]), "1..4..1..1..4.21", "11" + "." * 79, line(puzzles[1])]
+    printed = run("\n".join(lines))
+    expected = [line(solutions[0]), "1234341221434321", "no solution", line(solutions[1])]
+    assert printed.out.splitlines() == expected
+    assert "75.0% with search" in printed.err
+
+
+@pytest.mark.parametrize(("high", "wide"), [(2, 3), (4, 4), (5, 5)])
+def test_other_sizes_are_answered_in_their_own_symbols(run, high, wide):
+    size = high * wide
+    rows = [
+        "".join(SYMBOLS[(wide * (r % high) + r // high + c) % size] for c in range(size))
+        for r in range(size)
+    ]
+    holed = [row[:r] + "." + row[r + 1 :] for r, row in enumerate(rows)]
+    assert run("\n".join(holed)).out == "".join(rows) + "\n"
+
+
+def test_a_spent_budget_says_unsolved(run):
+    assert run("." * 81, "--budget", "1").out == "unsolved\n"
+
+
+def test_kenken_of_several_sizes_are_solved(run):
+    rng = random.Random(0)
+    entries, expected = [], []
+    for size in (5, 4, 5):
+        cages, _, solution = kenken(size, 0, rng)
+        named = [dict(zip(("op", "target", "cells"), cage, strict=True)) for cage in cages]
+        entries.append(json.dumps({"n": size, "cages": named}))
+        expected.append(line(solution))
+    assert run("\n".join(entries)).out.splitlines() == expected
+
+
+def test_formulas_get_the_verdict_of_a_sat_solver(run):
+    rng, verdicts = random.Random(0), set()
+    for _ in range(10):
+        clauses = [[rng.choice([-1, 1]) * v for v in rng.sample(range(1, 9), 3)] for _ in range(42)]
+        text = "p cnf 9 42\n" + "".join(f"{a} {b} {c} 0\n" for a, b, c in clauses)
+        printed = run(text).out
+        with Cadical153(bootstrap_with=clauses) as solver:
+            verdicts.add(satisfiable := solver.solve())
+        if satisfiable:
+            literals = [int(word) for word in printed.split()]
+            assert [abs(literal) for literal in literals] == list(range(1, 10))
+            assert all(set(clause) & set(literals) for clause in clauses)
+        else:
+            assert printed == "no solution\n"
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("text", "answers"),
+    [("p cnf 1 1\n0", ["no solution"]), ("p cnf 0 0", [""]), ("p cnf 1 0", ["1", "-1"])],
+)
+def test_degenerate_formulas_have_their_usual_meaning(run, text, answers):
+    assert run(text).out.removesuffix("\n") in answers
+
+
+def test_a_malformed_file_is_named_with_its_line_and_nothing_is_printed(run, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("." * 81 + "\n" + "." * 80)
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert printed.err.endswith("input: line 2: found 80 cells, expected 81\n")
+
+
+def test_a_missing_file_is_a_message(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main([str(tmp_path / "absent")])
+    assert "absent: No such file" in capsys.readouterr().err
