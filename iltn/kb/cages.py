@@ -127,6 +127,9 @@ class Cages(Scan):
                 f"cages must be integers [B, {n}, {n}, 3] from pack_cages, "
                 f"got {packed.dtype} {list(packed.shape)}"
             )
+        if len(packed) > 1 and packed.stride(0) == 0:
+            shared = self.prepare({"cages": packed[:1]})
+            return tuple(part.expand(len(packed), *part.shape[1:]) for part in shared)
         cages = []
         for sample, grid in enumerate(packed.flatten(1, 2).tolist()):
             cells: dict[tuple[int, ...], list[int]] = {}
@@ -141,7 +144,7 @@ class Cages(Scan):
         )
 
     def layers(self, instance: Instance) -> Sequence[Edges]:
-        return [Edges(*layer.unbind(1), layer.shape[2]) for layer in instance[2:]]  # type: ignore[call-arg]
+        return [Edges(rows[:, 0], rows[:, 1], rows[:, 2], rows.shape[2]) for rows in instance[2:]]
 
     def ends(self, reached: Tensor, instance: Instance) -> Tensor:
         return reached.gather(1, instance[1])

@@ -110,7 +110,7 @@ class LockedCandidates(Strategy):
         self.register_buffer("rests", torch.stack([one & ~other, other & ~one]), persistent=False)
 
     def forbids(self, beliefs: Tensor, instance: Instance) -> Tensor:
-        own, others = self.rests.to(beliefs.dtype)
+        own, others = self.rests.to(beliefs.dtype).unbind()
         return others.T @ (1 - _some(own @ beliefs))
 
 

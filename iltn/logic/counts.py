@@ -39,8 +39,6 @@ class Counts(Constraint):
         at_most: The upper bound, if there is one.
     """
 
-    literals: Tensor
-    lengths: Tensor
     _padded: Tensor
     _order: Tensor
 
@@ -76,13 +74,11 @@ class Counts(Constraint):
             tables.append(np.append(literals, 2 * atoms)[places])
         tables = tables or [np.empty((1, 0), dtype=np.int64)]
         self._table_shapes = [table.shape for table in tables]
-        for name, array in {
-            "literals": literals,
-            "lengths": lengths,
-            "_padded": np.concatenate([table.ravel() for table in tables]),
-            "_order": classes.argsort(kind="stable").argsort(),
-        }.items():
-            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+        self.literals, self.lengths = literals, lengths
+        padded = np.concatenate([table.ravel() for table in tables])
+        order = classes.argsort(kind="stable").argsort()
+        self.register_buffer("_padded", torch.from_numpy(padded), persistent=False)
+        self.register_buffer("_order", torch.from_numpy(order), persistent=False)
 
     @property
     def is_clauses(self) -> bool:

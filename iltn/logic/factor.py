@@ -119,7 +119,8 @@ class Factor(Constraint):
     def _gather(self, true: Tensor, false: Tensor) -> Tensor:
         values = true if self.signature.one_of else torch.stack([false, true], -1)
         by_variable = values.reshape(len(true), self.variables, self.values)
-        return by_variable.index_select(1, self.scopes.flatten()).unflatten(1, self.scopes.shape)
+        chosen = by_variable.index_select(1, self.scopes.flatten())
+        return chosen.view(len(true), *self.scopes.shape, self.values)
 
     def _scatter(self, by_slot: Tensor) -> Tensor:
         total = by_slot.new_zeros(len(by_slot), self.variables, self.values)

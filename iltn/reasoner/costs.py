@@ -27,7 +27,7 @@ class Costs:
 
     def __init__(self, layout: Layout, regret: Tensor, decided: Tensor) -> None:
         self._layout = layout
-        self._blocks = list(layout.values(regret.add(decided[:, : layout.atoms], alpha=_BARRED)))
+        self._blocks = list(layout.by_value(regret.add(decided[:, : layout.atoms], alpha=_BARRED)))
         self._least = [block.amin(0) for block in self._blocks]
         sums = [least.sum(0) for least in self._least]
         self.bound = sum(sums[1:], sums[0])
@@ -42,6 +42,6 @@ class Costs:
 
     def rule_out(self, decided: Tensor, slack: Tensor) -> None:
         """Rule out, in place, each value that costs ``slack [B]`` more than its variable's best."""
-        views = self._layout.values(decided)
+        views = self._layout.by_value(decided)
         for barred, block, least in zip(views, self._blocks, self._least, strict=True):
             barred.add_((block - least).sub_(slack).relu_()).sign_()

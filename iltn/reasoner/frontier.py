@@ -44,22 +44,6 @@ class Frontier:
     What a sample does depends on its own history alone, so its batch cannot change its answer.
     """
 
-    __slots__ = (
-        "answer",
-        "cost",
-        "deadline",
-        "dives",
-        "effort",
-        "ended",
-        "heap",
-        "retractions",
-        "room",
-        "sample",
-        "stack",
-        "steps",
-        "gave_up",
-    )
-
     def __init__(self, sample: int, root: bytes, effort: Effort) -> None:
         self.sample, self.effort = sample, effort
         self.dives = [Node(0.0, 0.0, root)]
@@ -109,7 +93,7 @@ class Frontier:
 
     @property
     def leaps(self) -> bool:
-        """Whether to commit many atoms at once: only the first dive does, if it may be retracted."""
+        """Whether to commit many atoms at once: only a first dive that can be retracted does."""
         return self.effort.search and not self.ended
 
     @property

@@ -58,7 +58,7 @@ class Table(NamedTuple):
 
 
 class Grounding:
-    """Like a database join: facts select the bindings first, so a sparse one costs what it keeps."""
+    """Like a join: facts select the bindings first, so a sparse one costs what it keeps."""
 
     def __init__(
         self, name: str, rule: Formula, scene: RuleScene, layout: Layout, facts: Facts
@@ -131,6 +131,11 @@ class Grounding:
         if id(leaf) not in self._tables:
             if isinstance(leaf.formula, Atom) and leaf.is_open:
                 names, positions = self._scene.positions(leaf.formula)
+                if positions.dim() > len(names):
+                    raise ValueError(
+                        f"rule {self._name!r}: the arguments of {leaf.formula} differ "
+                        "between samples; give a relation in their place"
+                    )
                 entries = positions.flatten() + self._layout.spans[leaf.formula.predicate][0]
             else:
                 crisp = self._facts.crisp or leaf.is_guard

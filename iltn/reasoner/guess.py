@@ -69,7 +69,8 @@ class Guesser:
             # An independent atom that breaks nothing may never need a guess.
             needless += 0.5 * self._independent * (1 - blame[: len(logits)].sign())
             if valid.all():
-                return Guess(valid, valid, valid, valid, probe)
+                unused = torch.zeros_like(valid)
+                return Guess(unused, unused, unused, valid, probe)
 
         logits = self._layout.normalise(logits)
         refined = self._refine(logits, lanes)

@@ -48,7 +48,7 @@ class Incidence:
             total = rows.new_zeros(self.targets, rows.shape[1])
             return total.index_add(0, self.target, rows.index_select(0, self.source))
         if rows.requires_grad or torch._C._are_functorch_transforms_active():
-            return _Product.apply(rows, self)  # type: ignore[no-any-return]
+            return _Product.apply(rows, self)  # type: ignore[no-any-return,no-untyped-call]
         return self.plain(rows)
 
     def plain(self, rows: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..logic import Constraint, KnowledgeBase, Signature
+from ..logic import Predicate, Signature
 from .given import Given, GivenBatch, source, with_source
 from .layout import Layout
 
@@ -21,18 +21,22 @@ class Inputs:
     """Each of ``tensors`` is ``[B, ...]``."""
 
     def __init__(
-        self, kb: KnowledgeBase, logits: Beliefs, given: Given, ranks: Mapping[str, int]
+        self,
+        logits: Beliefs,
+        given: Given,
+        predicates: Mapping[str, Predicate],
+        ranks: Mapping[str, int],
     ) -> None:
         self._named = isinstance(logits, Mapping)
-        tensors = _by_name(kb, logits, given)
-        self.layout = Layout([_signature(kb, name, tensor) for name, tensor in tensors.items()])
-        batches = {
-            name: tensor.shape[: tensor.dim() - ranks[name]]
-            for name, value in {**tensors, **given}.items()
-            if name in ranks
-            and isinstance(tensor := source(value), Tensor)
-            and tensor.dim() > ranks[name]
-        }
+        tensors = _by_name(predicates, logits, given)
+        self.layout = Layout(
+            [_signature(predicates[name], tensor) for name, tensor in tensors.items()]
+        )
+        batches = {}
+        for name, value in {**tensors, **given}.items():
+            held = source(value)
+            if name in ranks and isinstance(held, Tensor) and held.dim() > ranks[name]:
+                batches[name] = held.shape[: held.dim() - ranks[name]]
         self.batch_shape = _broadcast(batches)
         self.size = math.prod(self.batch_shape)
 
@@ -75,17 +79,10 @@ class Inputs:
         return tensor.reshape((*tensor.shape[:axis], *self.batch_shape, *tensor.shape[axis + 1 :]))
 
 
-def ranks_of(kb: KnowledgeBase) -> dict[str, int]:
-    """How many axes one sample has, for each tensor that may come with a batch."""
-    ranks = {name: predicate.arity for name, predicate in kb.open_predicates.items()}
-    for rule in kb.rules.values():
-        if isinstance(rule, Constraint):
-            ranks |= rule.given
-    return ranks
-
-
-def _by_name(kb: KnowledgeBase, logits: Beliefs, given: Given) -> dict[str, Tensor]:
-    missing = [name for name in kb.open_predicates if name not in given]
+def _by_name(
+    predicates: Mapping[str, Predicate], logits: Beliefs, given: Given
+) -> dict[str, Tensor]:
+    missing = [name for name in predicates if name not in given]
     if not isinstance(logits, Mapping):
         if len(missing) != 1:
             raise ValueError(
@@ -94,7 +91,7 @@ def _by_name(kb: KnowledgeBase, logits: Beliefs, given: Given) -> dict[str, Tens
             )
         return {missing[0]: logits}
     for name in logits:
-        if name not in missing:
+        if name in given or name not in predicates:
             problem = "is also given" if name in given else "is not an open predicate"
             raise ValueError(f"there are logits for {name}, which {problem}; expected {missing}")
     if len(logits) < len(missing) or not logits:
@@ -103,11 +100,11 @@ def _by_name(kb: KnowledgeBase, logits: Beliefs, given: Given) -> dict[str, Tens
     return {name: logits[name] for name in missing}
 
 
-def _signature(kb: KnowledgeBase, name: str, logits: Tensor) -> Signature:
+def _signature(predicate: Predicate, logits: Tensor) -> Signature:
+    name = predicate.name
     if not isinstance(logits, Tensor) or not logits.is_floating_point():
         got = logits.dtype if isinstance(logits, Tensor) else type(logits).__name__
         raise TypeError(f"the logits of {name} must be a floating-point tensor, got {got}")
-    predicate = kb.open_predicates[name]
     shape = tuple(logits.shape[logits.dim() - predicate.arity :])
     fits = logits.dim() >= predicate.arity and all(
         size > 0

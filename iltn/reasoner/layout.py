@@ -7,9 +7,9 @@ true and then those known to be false. They are floats because torch is faster o
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,18 +19,31 @@ from ..logic import Signature
 TRUE, FALSE = 0, 1
 
 
+class Block(NamedTuple):
+    """Rows of one-of variables with this many values each, or else of independent atoms."""
+
+    start: int
+    end: int
+    values: int | None
+
+
 class Layout:
     """The open predicates, one after another."""
 
     def __init__(self, signatures: Sequence[Signature]) -> None:
         self.signatures = {signature.name: signature for signature in signatures}
-        ends = list(itertools.accumulate(signature.atoms for signature in signatures))
-        self.spans = {
-            signature.name: (end - signature.atoms, end)
-            for signature, end in zip(signatures, ends, strict=True)
-        }
-        self.atoms = ends[-1]
         self.all_one_of = all(signature.one_of for signature in signatures)
+        self.spans: dict[str, tuple[int, int]] = {}
+        # Neighbours of one kind share a block, so that many small predicates cost like one.
+        self.blocks: list[Block] = []
+        self.atoms = 0
+        for signature in signatures:
+            start, self.atoms = self.atoms, self.atoms + signature.atoms
+            self.spans[signature.name] = (start, self.atoms)
+            values = signature.shape[-1] if signature.one_of else None
+            if self.blocks and self.blocks[-1].values == values:
+                start = self.blocks.pop().start
+            self.blocks.append(Block(start, self.atoms, values))
 
     def pack(self, tensors: Mapping[str, Tensor]) -> Tensor:
         """``[atoms, B]`` from each predicate's ``[B, *shape]``."""
@@ -61,11 +74,12 @@ class Layout:
         ``one_of`` gets ``[variables, values, B]`` and ``independent`` gets ``[atoms, B]``.
         """
         results = []
-        for name, (start, end) in self.spans.items():
-            signature = self.signatures[name]
+        for start, end, values in self.blocks:
             blocks = [rows if len(rows) == end - start else rows[start:end] for rows in tensors]
-            if signature.one_of:
-                by_variable = [block.unflatten(0, (-1, signature.shape[-1])) for block in blocks]
+            if values:
+                by_variable = [
+                    block.unflatten(0, ((end - start) // values, values)) for block in blocks
+                ]
                 results.append(one_of(*by_variable).flatten(0, 1))
             else:
                 results.append(independent(*blocks))
@@ -119,12 +133,15 @@ class Layout:
 
         return self.map(one_of, independent, logits, decided[TRUE], decided[FALSE])
 
-    def values(self, pair: Tensor) -> Iterator[Tensor]:
+    def by_value(self, pair: Tensor) -> Iterator[Tensor]:
         """Views ``[values, variables, B]`` of a pair: the rows that rule out each value."""
-        for name, (start, end) in self.spans.items():
-            signature = self.signatures[name]
-            if signature.one_of:
-                yield pair[FALSE, start:end].unflatten(0, (-1, signature.shape[-1])).transpose(0, 1)
+        for start, end, values in self.blocks:
+            if values:
+                yield (
+                    pair[FALSE, start:end]
+                    .unflatten(0, ((end - start) // values, values))
+                    .transpose(0, 1)
+                )
             else:
                 yield pair[:, start:end]
 

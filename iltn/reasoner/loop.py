@@ -223,7 +223,9 @@ class Reasoner(nn.Module):
         return inputs.restore(assignment), inputs.unflatten(valid)
 
     def _inputs(self, logits: Beliefs, given: Given | None) -> Inputs:
-        return Inputs(self.kb, logits, given or {}, self._grounder.ranks)
+        if not self._grounder.is_for(self.kb):
+            self._grounder = Grounder(self.kb)
+        return Inputs(logits, given or {}, self._grounder.predicates, self._grounder.ranks)
 
     def _begin(
         self, logits: Beliefs, given: Given | Problem | None

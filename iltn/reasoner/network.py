@@ -34,8 +34,8 @@ class GroundRule:
     def of_plugin(cls, name: str, plugin: Constraint, layout: Layout) -> GroundRule:
         if not isinstance(plugin, Counts):
             return cls(name, supporter=plugin, sender=plugin)
-        negated, atom = np.divmod(plugin.literals.cpu().numpy(), plugin.signature.atoms)
-        lengths = plugin.lengths.cpu().numpy()
+        negated, atom = np.divmod(plugin.literals, plugin.signature.atoms)
+        lengths = plugin.lengths
         lower = Groups(
             np.repeat(np.arange(len(lengths)), lengths),
             2 * (atom + layout.spans[plugin.signature.name][0]) + negated,
@@ -56,9 +56,8 @@ class GroundRule:
     def of_variables(cls, layout: Layout) -> GroundRule:
         """Each variable of a one-of predicate takes exactly one value."""
         rule = cls("one value each")
-        for name, (start, end) in layout.spans.items():
-            if layout.signatures[name].one_of:
-                values = layout.signatures[name].shape[-1]
+        for start, end, values in layout.blocks:
+            if values:
                 ones = np.ones((end - start) // values, dtype=np.int64)
                 variables = Groups(
                     np.arange(end - start) // values, 2 * np.arange(start, end), ones

@@ -88,7 +88,7 @@ class Problem:
             true.add_(~may_fail).sign_()
 
     def broken(self, decided: Tensor) -> Tensor:
-        """``[B]``: positive where a pair that has been through :meth:`eliminate` is contradictory."""
+        """``[B]``: positive where a pair, after :meth:`eliminate`, is contradictory."""
         return self.network.limits.excess(decided).sum(0) + (decided[TRUE] * decided[FALSE]).sum(0)
 
     def select(self, samples: Tensor) -> Problem:
