@@ -19,7 +19,7 @@ from .engine.program import Program, split_kernel
 from .engine.reduction import Averager, Region
 from .engine.rules import lower_constraint, lower_rules
 from .engine.selection import apply_guard
-from .engine.values import Axis, Value, entries
+from .engine.values import Axis, Value, common_shape, entries
 from .report import Counterexample, Report, RuleReport
 from .scene import Scene
 from .semantics import Boolean, Product, Semantics
@@ -159,7 +159,7 @@ def _lowest(scores: Tensor) -> list[tuple[float, list[int]]]:
 
 
 def _lowest_in_slices(kernel: Program, leaves: Sequence[Tensor]) -> list[tuple[float, list[int]]]:
-    shape = torch.broadcast_shapes(*[leaf.shape for leaf in leaves])
+    shape = common_shape(leaves)
     if math.prod(shape) <= CPU_CHUNK:
         return _lowest(kernel.run(leaves)[0])
     dim = shape.index(max(shape))

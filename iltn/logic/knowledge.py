@@ -272,7 +272,8 @@ def _as_weight(name: str, weight: object, rules: Mapping[str, Rule]) -> float | 
         return weight
     if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
         raise ValueError(
-            f"rule {name!r}: a weight is a finite number from 0 up, or a LearnedWeight; got {weight!r}"
+            f"rule {name!r}: a weight is a finite number from 0 up, "
+            f"or a LearnedWeight; got {weight!r}"
         )
     return float(weight)
 

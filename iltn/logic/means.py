@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
 from torch import Tensor
+
+from .modes import host_may_look
 
 
 class Grouping(Protocol):
@@ -20,6 +23,9 @@ class Grouping(Protocol):
 
     def spread(self, reduced: Tensor) -> Tensor:
         """One result a group, in a shape that broadcasts with the entries."""
+
+
+Mean = Callable[[Tensor, Grouping, float, Tensor | float], Tensor]
 
 
 class Axes:
@@ -70,12 +76,23 @@ def power_mean(values: Tensor, over: Grouping, p: float, count: Tensor | float) 
         return _maximum(values, over, 0.0)
     if p == 1:
         return over.sum(values) / at_least_one(count)
+    if p == 2 and (quick := _quick_root_mean_square(values, over, count)) is not None:
+        return quick
     # Scaling by the maximum keeps the powers in range. Where all is zero the root is taken of
     # one instead, whose derivatives are finite, and the zero maximum then cancels it.
     top = over.max(values.detach(), 0.0)
     dead = top == 0
-    total = over.sum(power(values / over.spread((top + dead).nan_to_num()), p))
+    total = over.sum(power(values / over.spread(top + dead), p))
     return top * torch.add(dead, total / at_least_one(count)).pow(1 / p)
+
+
+def unbounded_power_mean(values: Tensor, over: Grouping, p: float, count: Tensor | float) -> Tensor:
+    """:func:`power_mean` of values that may be infinite, as minus the logarithm of 0 is."""
+    if p == 1:
+        return power_mean(values, over, p, count)
+    infinite = values == math.inf
+    mean = power_mean(values.masked_fill(infinite, 0), over, p, count)
+    return mean.masked_fill(over.max(infinite, False).bool(), math.inf)
 
 
 def log_power_mean(logs: Tensor, over: Grouping, p: float, count: Tensor | float) -> Tensor:
@@ -111,10 +128,21 @@ def at_least_one(count: Tensor | float) -> Tensor | float:
     return count + (count == 0)
 
 
+def _quick_root_mean_square(values: Tensor, over: Grouping, count: Tensor | float) -> Tensor | None:
+    """The default mean in two steps, for small tensors, unless it is too near 0 to be safe."""
+    if not (isinstance(over, Axes) and values.is_cpu and host_may_look(values.device)):
+        return None
+    if not 0 < values.numel() <= 2**15:  # The norm sums a long axis less accurately.
+        return None
+    norm: Tensor = torch.linalg.vector_norm(values, 2, over.dims)
+    least = norm.item() if norm.numel() == 1 else norm.detach().amin().item()
+    return norm / at_least_one(count) ** 0.5 if least > 1e-12 else None
+
+
 def _maximum(values: Tensor, over: Grouping, empty: float) -> Tensor:
     """The maximum, whose gradient tied entries share. At ``empty`` it has none, as for any p."""
     top = over.max(values.detach(), empty)
     spread = over.spread(top)
-    hits = (values == spread) & (spread != empty) & (spread != math.inf)
+    hits = (values == spread) & (spread != empty)
     tied = torch.where(hits, values, 0)
     return top + over.sum(tied - tied.detach()) / at_least_one(over.sum(hits.to(values.dtype)))

@@ -10,7 +10,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .means import Axes, log_complement, log_power_mean, power_mean
+from .means import Axes, Mean, log_complement, log_power_mean, power_mean, unbounded_power_mean
+from .modes import may_differentiate
 from .syntax.names import suggestion
 
 
@@ -39,6 +40,11 @@ class Semantics:
     def name(self) -> str:
         """The name by which text and messages know it."""
         return type(self).__name__.lower()
+
+    @property
+    def error_mean(self) -> Mean:
+        """The power mean that suits its errors."""
+        return unbounded_power_mean if isinstance(self, Log) else power_mean
 
     def negate(self, a: Tensor) -> Tensor:
         """``~a``."""
@@ -70,11 +76,11 @@ class Semantics:
 
     def exists(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
         """Reduce the last axis of ``truths [..., n]``, counting only where ``mask [..., n]``."""
-        return _masked_mean(truths, p, mask)
+        return _masked_mean(power_mean, truths, p, mask, 0)
 
     def forall(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
         """Reduce the last axis of ``truths [..., n]``, counting only where ``mask [..., n]``."""
-        return self.from_error(_masked_mean(self.error(truths), p, mask))
+        return self.from_error(_masked_mean(self.error_mean, self.error(truths), p, mask, 0))
 
     def encode(self, truths: Tensor) -> Tensor:
         """Truths in [0, 1] in the form that the operators take."""
@@ -157,12 +163,12 @@ class Godel(Semantics):
     def conjoin_all(self, *operands: Tensor) -> Tensor:
         if not self.keeps("conjoin"):
             return super().conjoin_all(*operands)
-        return _share_gradient(super().conjoin_all(*(a.detach() for a in operands)), operands)
+        return _extreme(operands, lowest=True)
 
     def disjoin_all(self, *operands: Tensor) -> Tensor:
         if not self.keeps("disjoin"):
             return super().disjoin_all(*operands)
-        return _share_gradient(super().disjoin_all(*(a.detach() for a in operands)), operands)
+        return _extreme(operands, lowest=False)
 
 
 class Log(Semantics):
@@ -192,9 +198,7 @@ class Log(Semantics):
         return torch.where(short, b, 0) - torch.where(short, a, 0)
 
     def exists(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
-        if mask is None:
-            return log_power_mean(truths, Axes((-1,)), p, truths.shape[-1])
-        return log_power_mean(torch.where(mask, truths, -math.inf), Axes((-1,)), p, mask.sum(-1))
+        return _masked_mean(log_power_mean, truths, p, mask, -math.inf)
 
     def encode(self, truths: Tensor) -> Tensor:
         false = truths <= 0
@@ -252,17 +256,25 @@ def as_semantics(semantics: str | Semantics, *, residuated: bool = False) -> Sem
     return known[name](residuated=residuated)
 
 
-def _masked_mean(values: Tensor, p: float, mask: Tensor | None) -> Tensor:
+def _masked_mean(mean: Mean, values: Tensor, p: float, mask: Tensor | None, zero: float) -> Tensor:
     if mask is None:
-        return power_mean(values, Axes((-1,)), p, values.shape[-1])
-    return power_mean(values.masked_fill(~mask, 0), Axes((-1,)), p, mask.sum(-1))
+        return mean(values, Axes((-1,)), p, values.shape[-1])
+    return mean(values.masked_fill(~mask, zero), Axes((-1,)), p, mask.sum(-1))
 
 
-def _share_gradient(extreme: Tensor, operands: Sequence[Tensor]) -> Tensor:
-    """Give a detached minimum or maximum a gradient that tied operands share equally.
+def _extreme(operands: Sequence[Tensor], lowest: bool) -> Tensor:
+    """The minimum or the maximum, with a gradient that tied operands share equally.
 
     A chain of ``torch.minimum`` would halve it at each link, so that order would matter.
     """
-    hits = [1 - (operand.detach() - extreme).sign().abs() for operand in operands]
-    changes = [hit * (a - a.detach()) for hit, a in zip(hits, operands, strict=True)]
-    return torch.addcdiv(extreme, sum(changes[1:], changes[0]), sum(hits[1:], hits[0]))
+    choose = torch.minimum if lowest else torch.maximum
+    extreme = functools.reduce(choose, [operand.detach() for operand in operands])
+    if not may_differentiate():
+        return extreme
+    # Arithmetic on floats is several times faster here than a comparison, which gives Booleans.
+    gaps = [extreme - a.detach() if lowest else a.detach() - extreme for a in operands]
+    hits = [gap.sign_().add_(1) for gap in gaps]
+    change = hits[0] * (operands[0] - operands[0].detach())
+    for hit, operand in zip(hits[1:], operands[1:], strict=True):
+        change = torch.addcmul(change, hit, operand - operand.detach())
+    return torch.addcdiv(extreme, change, sum(hits[1:], hits[0]))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..groundings import GroundingError
-from .values import require_room
+from .values import common_shape, require_room
 
 _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "+": operator.add,
@@ -46,7 +46,7 @@ def call(
         needed: Which tuples count. The others, where it may be undefined, are never passed.
         arguments: Aligned, but not yet broadcast.
     """
-    axes = _broadcast([argument.shape[:rank] for argument in arguments], rank)
+    axes = common_shape(arguments, rank)
     count = math.prod(axes)
     rows = []
     for argument in arguments:
@@ -68,16 +68,9 @@ def call_broadcasting(
     function: Callable[..., Any], name: str, output: str, rank: int, *arguments: Tensor
 ) -> Tensor:
     """Call a grounding that takes arguments ``[*axes, width]`` as they are, without copies."""
-    axes = _broadcast([argument.shape[:rank] for argument in arguments], rank)
+    axes = common_shape(arguments, rank)
     vectors = [a.flatten(rank) if a.dim() > rank else a.unsqueeze(-1) for a in arguments]
     return _require_shape(function(*vectors), name, output, axes)
-
-
-def _broadcast(shapes: list[torch.Size], rank: int) -> tuple[int, ...]:
-    axes = [1] * rank
-    for shape in shapes:
-        axes = [old if new == 1 else new for old, new in zip(axes, shape, strict=True)]
-    return tuple(axes)
 
 
 def _require_shape(result: object, name: str, output: str, rows: tuple[int, ...]) -> Tensor:
@@ -111,7 +104,8 @@ def as_index(index: Tensor, rank: int, what: str, size: int | None, host_sync: b
     """Refuse anything but whole numbers from 0 up to ``size``."""
     if index.is_floating_point() or math.prod(index.shape[rank:]) != 1:
         raise GroundingError(
-            f"{what} must be one whole number, got {index.dtype} of shape {list(index.shape[rank:])}"
+            f"{what} must be one whole number, "
+            f"got {index.dtype} of shape {list(index.shape[rank:])}"
         )
     index = index.reshape(index.shape[:rank]).long()
     if host_sync and size is not None and index.numel():

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..means import Axes, Grouping
+from ..means import Axes, Mean
+from ..modes import pull_back
 from .program import Program
+from .values import common_shape
 
 #: A slice has about this many entries: few enough for a CPU's cache, or enough to fill a GPU.
 CPU_CHUNK, GPU_CHUNK = 2**17, 2**24
 #: The most tuples that one quantifier may run through.
 MAX_TUPLES = 2**37
-
-Mean = Callable[[Tensor, Grouping, float, float], Tensor]
 
 
 class Reduction(NamedTuple):
@@ -47,7 +47,7 @@ def reduce_in_chunks(reduction: Reduction, *leaves: Tensor) -> Tensor:
     """Run a reduction on aligned leaves, in slices where that saves memory."""
     if torch.compiler.is_compiling():  # The compiler fuses the kernel into the reduction.
         return reduction.whole(*leaves)
-    shape = torch.broadcast_shapes(*[leaf.shape for leaf in leaves])
+    shape = common_shape(leaves)
     tuples, dims = math.prod(shape), reduction.dims
     chunk = CPU_CHUNK if leaves[0].is_cpu else GPU_CHUNK
     # Slicing the only reduced axis would leave nothing to reduce within a slice.
@@ -126,8 +126,8 @@ class _Sliced(torch.autograd.Function):
         parts: dict[int, list[Tensor]] = {place: [] for place in places}
         for span, slices in zip(slicing.spans, slicing.slices(leaves), strict=True):
             chosen = [slices[place] for place in places]
-            pull = torch.func.vjp(slicing.of_some(slices, places), *chosen)[1]
-            found = pull(gradient.narrow(slicing.result_dim, *span))
+            upstream = gradient.narrow(slicing.result_dim, *span)
+            found = pull_back(slicing.of_some(slices, places), chosen, upstream)
             for place, part in zip(places, found, strict=True):
                 shared = parts[place] and leaves[place].shape[slicing.dim] == 1
                 parts[place].append(parts[place].pop() + part if shared else part)

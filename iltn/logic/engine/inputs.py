@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from ..groundings import Facts, GroundingError, Reading
+from ..modes import host_may_look
 from ..syntax.names import suggestion
 from ..vocabulary import Vocabulary
 from .layout import Setting, Spec
@@ -88,22 +88,4 @@ def _setting(tensors: list[Tensor], fallback: Tensor, host_sync: bool) -> Settin
     devices = [tensor.device for tensor in tensors if not tensor.is_cpu]
     device = devices[0] if devices else tensors[0].device if tensors else fallback.device
     dtype = torch.float64 if torch.float64 in dtypes else torch.float32
-    return Setting(device, dtype, host_sync and _host_may_look(device))
-
-
-def _host_may_look(device: torch.device) -> bool:
-    """Whether Python can branch on the contents of a tensor here."""
-    if torch.compiler.is_compiling() or device.type == "meta":
-        return False
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-        return False
-    # torch has no public way to ask whether vmap is running.
-    transforms = torch._C._functorch.get_interpreter_stack() or []
-    return all(level.key() != torch._C._functorch.TransformType.Vmap for level in transforms)
-
-
-@contextmanager
-def ordinary_tensors() -> Iterator[None]:
-    """Make a plan's constants fit for later calls, whatever mode the first call comes in."""
-    with torch.inference_mode(False), torch.device("cpu"), torch._C._DisableFuncTorch():
-        yield
+    return Setting(device, dtype, host_sync and host_may_look(device))

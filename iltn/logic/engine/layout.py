@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from ..groundings import Facts, GroundingError, Reading
@@ -72,8 +73,8 @@ class Layout:
         batched = {name: shape for name in self.specs if (shape := self.batch_of(name))}
         for shape in set(batched.values()):
             try:
-                self.batch_shape = tuple(torch.broadcast_shapes(self.batch_shape, shape))
-            except RuntimeError:
+                self.batch_shape = np.broadcast_shapes(self.batch_shape, shape)
+            except ValueError:
                 shapes = ", ".join(f"{name} has {list(shape)}" for name, shape in batched.items())
                 raise GroundingError(f"the batch axes do not match: {shapes:.400}") from None
 

@@ -137,7 +137,7 @@ class Planner(Evaluator):
         kind, factors = self.kind, []
         if universal and (kind == "log" or not self.de_morgan):
             body = reader.pointwise(self.semantics.error, self.truth(formula.body, inner))
-            kind = "linear" if kind == "log" else kind
+            kind = "unbounded" if kind == "log" else kind
         else:
             body = self.literal(literal, inner)
             if self.multiplies:

@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from ..groundings import Facts, Reading
+from ..modes import ordinary_tensors
 from ..vocabulary import naming
 from .contraction import Contraction
-from .inputs import Inputs, ordinary_tensors
+from .inputs import Inputs
 from .layout import Layout, Setting, Spec
 from .planner import Planner
 from .program import Program, Ref, steps_behind

@@ -21,7 +21,7 @@ from .contraction import einsum_any, plan_contraction
 from .frames import Frame
 from .layout import Layout, Sort
 from .program import Ref
-from .values import Axis, Builder, Value, union
+from .values import Axis, Builder, Value, stack, union
 
 
 class Reader(Builder):
@@ -75,8 +75,8 @@ class Reader(Builder):
     def _stacked(
         self, atom: StackedAtom, positive: bool, semantics: Semantics, frame: Frame
     ) -> Value:
-        stack = self.do(_stack, *map(self.source, atom.pool))
-        table, scale = self.normalised(stack, atom.predicate, semantics)
+        tables = self.do(stack, *map(self.source, atom.pool))
+        table, scale = self.normalised(tables, atom.predicate, semantics)
         indices = [self.index(*argument, frame) for argument in slots(atom)]
         which = Value(self.constant(atom.choices), (frame.axes[RULES],))
         return self.lookup(
@@ -287,10 +287,6 @@ class Reader(Builder):
 
 def _tensor(value: Any, dtype: torch.dtype | None) -> Tensor:
     return torch.tensor(value, dtype=dtype, device="cpu")
-
-
-def _stack(*tables: Tensor) -> Tensor:
-    return torch.stack(tables)
 
 
 def exclude(values: Tensor, mask: Tensor, fill: float) -> Tensor:

@@ -9,8 +9,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..means import Axes, Segments, at_least_one, log_power_mean, power_mean
-from .chunks import CPU_CHUNK, Mean, Reduction, reduce_in_chunks, require_time
+from ..means import (
+    Axes,
+    Mean,
+    Segments,
+    at_least_one,
+    log_power_mean,
+    power_mean,
+    unbounded_power_mean,
+)
+from .chunks import CPU_CHUNK, Reduction, reduce_in_chunks, require_time
 from .contraction import MAX_P, einsum_any, einsum_log_mean, einsum_mean, plan_contraction
 from .frames import Frame
 from .program import Ref, split_kernel
@@ -41,8 +49,18 @@ class Region(NamedTuple):
         return cls(whole, segmented, inner.masks[len(outer.masks) :])
 
 
+class WholeMean(NamedTuple):
+    """A mean over the axes ``dims`` (from the end), of these sizes, counting so many tuples."""
+
+    mean: Mean
+    dims: tuple[int, ...]
+    sizes: tuple[int | Ref, ...]
+    p: float
+    tuples: float
+
+
 class Averager(NamedTuple):
-    """Records power means of one ``kind`` of value: ``linear``, ``log`` or ``boolean``."""
+    """Records power means of one ``kind``: ``linear``, ``unbounded``, ``log`` or ``boolean``."""
 
     reader: Reader
     kind: str
@@ -50,7 +68,7 @@ class Averager(NamedTuple):
 
     @property
     def mean(self) -> Mean:
-        return log_power_mean if self.kind == "log" else power_mean
+        return {"log": log_power_mean, "unbounded": unbounded_power_mean}.get(self.kind, power_mean)
 
     def average(
         self, body: Value, factors: Sequence[Value], summed: Region, counted: Region
@@ -138,7 +156,9 @@ class Averager(NamedTuple):
         kept = [axis for axis in body.axes if axis not in axes]
         small = entries(body.axes) <= 4 * CPU_CHUNK and not any(a.selected for a in body.axes)
         if small or not (isinstance(body.data, Ref) and body.data.pointwise):
-            return reader.step(kept, reduce, self.mean, body.data, _dims(body, axes), self.p, count)
+            sizes = tuple(axis.size for axis in body.axes if axis in axes)
+            whole = WholeMean(self.mean, _dims(body, axes), sizes, self.p, count)
+            return reader.step(kept, reduce, whole, body.data)
         require_time(entries(body.axes))
         reduction, leaves = self._kernel(body, axes, count)
         return reader.step(kept, reduce_in_chunks, reduction, *leaves)
@@ -158,9 +178,9 @@ def _weight(mask: Tensor, kind: str, dtype: torch.dtype) -> Tensor:
     return mask.to(dtype).log() if kind == "log" else mask.to(dtype)
 
 
-def reduce(mean: Mean, values: Tensor, dims: tuple[int, ...], p: float, count: float) -> Tensor:
+def reduce(whole: WholeMean, values: Tensor) -> Tensor:
     """The mean over whole axes."""
-    return mean(values, Axes(dims), p, count)
+    return whole.mean(values, Axes(whole.dims), whole.p, whole.tuples)
 
 
 def reduce_segments(mean: Callable[..., Tensor], p: float, values: Tensor, *groups: Any) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from ..constraint import Constraint, Instance
 from ..groundings import GroundingError
-from ..means import Axes, power_mean
+from ..means import Axes, Mean
 from ..semantics import Boolean, Log, Semantics
 from ..syntax.formulas import Formula
 from ..vocabulary import naming
@@ -20,7 +21,10 @@ from .batching import RULES, Batcher
 from .frames import Frame
 from .layout import Sort
 from .planner import Planner
+from .program import Ref
 from .reader import Reader
+from .reduction import WholeMean, reduce
+from .values import stack
 
 #: Merged rules cover at most this many tuples together, and larger rules stay apart.
 MAX_MERGED_TUPLES = 2**20
@@ -36,33 +40,64 @@ class Lowered(NamedTuple):
 
 def lower_rules(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Lowered:
     """Record the steps that evaluate every rule."""
-    reader = planner.reader
-    names: list[str] = []
-    blocks: list[list[Any]] = []
+    reader, semantics = planner.reader, planner.semantics
     formulas = {name: rule for name, rule in rules.items() if isinstance(rule, Formula)}
-    for group, formula, sorts in _merged(reader, formulas):
-        reader.rule = group[0] if len(group) == 1 else f"{group[0]} (with {len(group) - 1} like it)"
-        axis = reader.axis(len(group))
-        with naming(group[0]):
-            pair = planner.error_and_truth(formula, Frame(sorts, {RULES: axis}))
-        blocks.append([reader.expand(value, (axis, *reader.batch)).data for value in pair])
-        names += group
+    blocks = _lower_formulas(planner, formulas)
     for name, rule in rules.items():
         if isinstance(rule, Constraint):
             reader.rule = name
             with naming(name):
-                grounds = lower_constraint(reader, rule, planner.semantics)
-            both = reader.do(_aggregate, planner.semantics, planner.p, grounds)
-            blocks.append([reader.do(tuple.__getitem__, both, part) for part in (0, 1)])
-            names.append(name)
+                grounds = lower_constraint(reader, rule, semantics)
+            value = reader.do(_all_grounds, semantics, planner.p, grounds)
+            blocks.append(Lowered([name], reader.do(semantics.error, value), value))
     reader.rule = ""
     if not blocks:
-        empty = torch.zeros((0, *reader.layout.batch_shape), dtype=reader.dtype, device="cpu")
-        return Lowered([], *[planner.semantics.encode(empty)] * 2)
-    joined = [
-        b[0] if len(b) == 1 else reader.do(_concatenate, *b) for b in zip(*blocks, strict=True)
-    ]
-    return Lowered(names, *joined)
+        empty = torch.zeros((0, *reader.layout.batch_shape), dtype=reader.dtype)
+        return Lowered([], semantics.encode(empty), semantics.encode(empty))
+    return Lowered(
+        [name for block in blocks for name in block.names],
+        _joined(reader, [block.errors for block in blocks]),
+        _joined(reader, [block.values for block in blocks]),
+    )
+
+
+def _lower_formulas(planner: Planner, formulas: Mapping[str, Formula]) -> list[Lowered]:
+    reader, semantics = planner.reader, planner.semantics
+    blocks = []
+    # Universal rules of different forms still share their last step, if it is the same mean.
+    bodies: dict[WholeMean, list[tuple[list[str], Any]]] = defaultdict(list)
+    for names, formula, sorts in _merged(reader, formulas):
+        reader.rule = names[0] if len(names) == 1 else f"{names[0]} (or one of its form)"
+        axes = reader.axis(len(names)), *reader.batch
+        with naming(names[0]):
+            error, value = planner.error_and_truth(formula, Frame(sorts, {RULES: axes[0]}))
+        full = error.axes == (axes if len(names) > 1 else axes[1:])
+        if full and len(formulas) > 1 and _is_trailing_mean(error.data):
+            whole, body = error.data.arguments
+            bodies[whole].append((names, body if len(names) > 1 else reader.do(_as_row, body)))
+        else:
+            blocks.append(Lowered(names, *[reader.expand(v, axes).data for v in (error, value)]))
+    reader.rule = ""
+    for whole, parts in bodies.items():
+        errors = reader.do(reduce, whole, _joined(reader, [body for _, body in parts]))
+        names = [name for group, _ in parts for name in group]
+        blocks.append(Lowered(names, errors, reader.do(semantics.from_error, errors)))
+    return blocks
+
+
+def _is_trailing_mean(step: Any) -> bool:
+    if not (isinstance(step, Ref) and step.function is reduce):
+        return False
+    dims: tuple[int, ...] = step.arguments[0].dims
+    return dims == tuple(range(-len(dims), 0))
+
+
+def _joined(reader: Reader, blocks: Sequence[Any]) -> Any:
+    if len(blocks) == 1:
+        return blocks[0]
+    if all(isinstance(block, Ref) and block.function is _as_row for block in blocks):
+        return reader.do(stack, *[block.arguments[0] for block in blocks])
+    return reader.do(_concatenate, *blocks)
 
 
 def _merged(
@@ -138,10 +173,13 @@ def _ground_values(
     return grounds.reshape((*batch_shape, grounds.shape[-1]))
 
 
-def _aggregate(semantics: Semantics, p: float, grounds: Tensor) -> tuple[Tensor, Tensor]:
-    """The error and the value ``[1, *batch]`` of "every ground constraint holds"."""
-    value = (grounds[..., 0] if grounds.shape[-1] == 1 else semantics.forall(grounds, p))[None]
-    return semantics.error(value), value
+def _all_grounds(semantics: Semantics, p: float, grounds: Tensor) -> Tensor:
+    """The value ``[1, *batch]`` of "every ground constraint holds"."""
+    return _as_row(grounds[..., 0] if grounds.shape[-1] == 1 else semantics.forall(grounds, p))
+
+
+def _as_row(values: Tensor) -> Tensor:
+    return values.unsqueeze(0)
 
 
 def _concatenate(*blocks: Tensor) -> Tensor:
@@ -158,10 +196,10 @@ def lower_satisfaction(
         loss, value = (reader.do(torch.squeeze, part, 0) for part in (errors, values))
     elif weights:
         vector = _weight_vector(reader, [weights.get(name, 1.0) for name in names])
-        loss = reader.do(_weighted_mean, errors, vector, p)
+        loss = reader.do(_weighted_mean, semantics.error_mean, errors, vector, p)
         value = reader.do(semantics.from_error, loss)
     else:
-        loss = reader.do(_mean, errors, p)
+        loss = reader.do(_mean, semantics.error_mean, errors, p)
         value = reader.do(semantics.from_error, loss)
     outputs = [value, loss, values, errors]
     if isinstance(semantics, Boolean):
@@ -189,14 +227,14 @@ def _with_learned(fixed: Tensor, places: Tensor, *learned: Tensor) -> Tensor:
     return fixed.index_copy(0, places, torch.stack(learned).to(fixed.dtype))
 
 
-def _mean(errors: Tensor, p: float) -> Tensor:
-    return power_mean(errors, Axes((-errors.dim(),)), p, len(errors))
+def _mean(mean: Mean, errors: Tensor, p: float) -> Tensor:
+    return mean(errors, Axes((-errors.dim(),)), p, len(errors))
 
 
-def _weighted_mean(errors: Tensor, weights: Tensor, p: float) -> Tensor:
+def _weighted_mean(mean: Mean, errors: Tensor, weights: Tensor, p: float) -> Tensor:
     weights = weights.view(-1, *[1] * (errors.dim() - 1))
     ignored = weights == 0
     errors = errors.masked_fill(ignored, 0)
     if errors.is_floating_point():
         errors = errors * (weights + ignored).pow(1 / p)
-    return power_mean(errors, Axes((-errors.dim(),)), p, weights.sum())
+    return mean(errors, Axes((-errors.dim(),)), p, weights.sum())

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..groundings import Facts, GroundingError
 from ..syntax.names import suggestion
 from .calls import require_position
-from .values import require_room
+from .values import common_shape, require_room
 
 
 def fact_table(
@@ -67,7 +67,7 @@ def _encode(radices: tuple[int, ...], columns: Sequence[Tensor], like: Tensor) -
 
 def is_fact(keys: Tensor, radices: tuple[int, ...], *columns: Tensor) -> Tensor:
     """Whether each tuple of the broadcast columns is among the sorted keys."""
-    require_room(math.prod(torch.broadcast_shapes((), *[column.shape for column in columns])))
+    require_room(math.prod(common_shape(columns)) if columns else 1)
     wanted = _encode(radices, columns, keys).contiguous()
     if not len(keys):
         return torch.zeros_like(wanted, dtype=torch.bool)

@@ -98,7 +98,7 @@ class Builder(Tape):
     def expand(self, value: Value, axes: Sequence[Axis]) -> Value:
         """A view that has all these axes at their full size."""
         data = self.align(value, axes)
-        if len(axes) > len(value.axes):
+        if any(axis not in value.axes and axis.size != 1 for axis in axes):
             data = self.do(expand, data, *[axis.size for axis in axes])
         return Value(data, tuple(axes))
 
@@ -136,6 +136,14 @@ def _positions(size: int, device: torch.device | str) -> Tensor:
     return torch.arange(size, device=device)
 
 
+def common_shape(aligned: Sequence[Tensor], rank: int | None = None) -> tuple[int, ...]:
+    """The shape that aligned tensors broadcast to, or its first ``rank`` sizes."""
+    shape = [1] * (aligned[0].dim() if rank is None else rank)
+    for tensor in aligned:
+        shape = [old if new == 1 else new for old, new in zip(shape, tensor.shape, strict=False)]
+    return tuple(shape)
+
+
 def arrange(data: Tensor, sources: tuple[int | None, ...]) -> Tensor:
     """Reorder the leading axes, with a new one wherever ``sources`` has ``None``."""
     order = [source for source in sources if source is not None]
@@ -150,6 +158,11 @@ def arrange(data: Tensor, sources: tuple[int | None, ...]) -> Tensor:
 def expand(data: Tensor, *sizes: int) -> Tensor:
     """Broadcast the leading axes."""
     return data.expand((*sizes, *data.shape[len(sizes) :]))
+
+
+def stack(*tables: Tensor) -> Tensor:
+    """Tensors of one shape along a new first axis."""
+    return torch.stack(tables)
 
 
 def pick(table: Tensor, fixed: tuple[tuple[int, int], ...]) -> Tensor:

@@ -78,7 +78,7 @@ class ExpressionReader:
         tokens = self.tokens
         offset = tokens.next.offset
         self._depth += 1
-        if self._depth > 3 * MAX_DEPTH // 2:
+        if self._depth > 2 * MAX_DEPTH:  # A level in parentheses counts twice here.
             tokens.fail_at(offset, f"the formula is nested more than {MAX_DEPTH} deep")
         left = self._operand()
         while _LEVELS.get(tokens.next.kind, -1) >= level:

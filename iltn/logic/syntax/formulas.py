@@ -253,7 +253,7 @@ class Iff(Formula):
         return self.left, self.right
 
     def _text(self) -> str:
-        return f"{self.left.write(2)} <-> {self.right.write(2)}"
+        return f"{self.left.write(2)} <-> {self.right.write(1)}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

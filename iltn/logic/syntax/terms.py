@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 from collections.abc import Iterable
@@ -42,7 +43,7 @@ class Domain:
             raise ValueError(f"domain {name} cannot have {size} members")
         if len(set(names)) < len(names):
             ordered = sorted(names)
-            twice = next(a for a, b in zip(ordered, ordered[1:], strict=False) if a == b)
+            twice = next(a for a, b in itertools.pairwise(ordered) if a == b)
             raise ValueError(f"domain {name} lists {twice!r} twice")
         vars(self).update(name=name, size=size, members=names)
 

@@ -1,0 +1,48 @@
+"""What the mode that torch is running in allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+
+def host_may_look(device: torch.device) -> bool:
+    """Whether Python can branch on the contents of a tensor here."""
+    if torch.compiler.is_compiling() or device.type == "meta":
+        return False
+    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+        return False
+    # torch has no public way to ask whether vmap is running.
+    transforms = torch._C._functorch.get_interpreter_stack()
+    vmap = torch._C._functorch.TransformType.Vmap
+    return not transforms or all(level.key() != vmap for level in transforms)
+
+
+def may_differentiate() -> bool:
+    """Whether a derivative of any kind can be asked of what is computed now."""
+    return (
+        torch.is_grad_enabled() or torch.compiler.is_compiling() or torch._C._is_fwd_grad_enabled()
+    )
+
+
+def pull_back(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
+) -> Sequence[Tensor]:
+    """The gradients of a function's inputs, given that of its output."""
+    if torch.is_grad_enabled() or torch._C._functorch.get_interpreter_stack():
+        gradients: Sequence[Tensor] = torch.func.vjp(function, *inputs)[1](upstream)
+        return gradients
+    # The usual backward pass is spared the transform's overhead, and its second of imports.
+    with torch.enable_grad():
+        detached = [tensor.detach().requires_grad_() for tensor in inputs]
+        return torch.autograd.grad((function(*detached) * upstream).sum(), detached)
+
+
+@contextmanager
+def ordinary_tensors() -> Iterator[None]:
+    """Make a plan's constants fit for later calls, whatever mode the first call comes in."""
+    with torch.inference_mode(False), torch.device("cpu"), torch._C._DisableFuncTorch():
+        yield

@@ -1,0 +1,363 @@
+"""Random formulas: the planner against the plain evaluator, plain Python, and LTNtorch."""
+
+import functools
+import itertools
+import math
+import operator
+import random
+
+import ltn
+import pytest
+import torch
+from ltn import fuzzy_ops
+
+from iltn.logic import (
+    And,
+    Atom,
+    Classifier,
+    Compare,
+    Domain,
+    Exists,
+    Facts,
+    Forall,
+    Function,
+    Godel,
+    Iff,
+    Implies,
+    KnowledgeBase,
+    Log,
+    Logits,
+    Lukasiewicz,
+    Not,
+    Or,
+    Predicate,
+    Product,
+    Truth,
+    Variable,
+    exists,
+    forall,
+    paired,
+    parse,
+)
+from iltn.logic.engine import chunks, reduction, selection
+from iltn.logic.syntax.terms import Apply, Arithmetic, Number
+
+SIZE = 3
+THINGS = Domain("Thing", SIZE)
+VARIABLES = [Variable(name, THINGS) for name in "xyzw"]
+ARITIES = {"a": 0, "b": 1, "c": 1, "r": 2, "s": 2, "t": 3, "net": 2, "kind": 2, "edge": 2}
+SEMANTICS = [
+    kind(residuated=r) for kind in (Product, Lukasiewicz, Godel, Log) for r in (False, True)
+]
+
+
+def random_term(rng, scope):
+    roll = rng.random()
+    if not scope or roll < 0.1:
+        return Number(rng.randrange(SIZE))
+    variable = rng.choice(scope)
+    return (
+        Function("next")(variable)
+        if roll < 0.17
+        else (variable + 1) % SIZE
+        if roll < 0.22
+        else variable
+    )
+
+
+def random_atom(rng, scope, names):
+    name = rng.choice(names)
+    return Predicate(name)(*[random_term(rng, scope) for _ in range(ARITIES[name])])
+
+
+def random_guard(rng, scope):
+    parts = [
+        random_atom(rng, scope, ["edge", "edge", "s", "b"])
+        if rng.random() < 0.6
+        else Compare(rng.choice(["=", "!=", "<"]), rng.choice(scope), random_term(rng, scope))
+        for _ in range(rng.randint(1, 3))
+    ]
+    parts = [~part if rng.random() < 0.15 else part for part in parts]
+    return (Or if rng.random() < 0.15 else And)(parts)
+
+
+def random_formula(rng, scope=(), depth=4):
+    roll, unused = rng.random(), VARIABLES[len(scope) :]
+    if unused and depth and roll < (0.3 if scope else 0.9):
+        own = unused[: rng.randint(1, 3)]
+        inner = [*scope, *own]
+        over = paired(*own) if rng.random() < 0.15 else own
+        guard = random_guard(rng, inner) if rng.random() < 0.5 else None
+        p = rng.choice([None, None, 1, 1.5, 3, 6, 40, math.inf])
+        body = random_formula(rng, inner, depth - 1)
+        return rng.choice([forall, exists])(over, body, where=guard, p=p)
+    if not depth or roll > 0.9:
+        return random_atom(rng, scope, list(ARITIES)) if roll < 0.99 else Truth(roll < 0.995)
+    a, b, c = (random_formula(rng, scope, rng.randrange(depth)) for _ in range(3))
+    return rng.choice([~a, a & b, a & b & c, a | b, a >> b, (a & b) >> c, a.iff(b)])
+
+
+class World:
+    """Groundings of every kind, and the same truths as plain tables."""
+
+    def __init__(self, seed, batch=()):
+        generator = torch.Generator().manual_seed(seed)
+        self.logits = {
+            name: torch.randn(
+                (*(batch if name in "abs" else ()), *[SIZE] * arity),
+                generator=generator,
+                dtype=torch.float64,
+            ).requires_grad_()
+            for name, arity in ARITIES.items()
+            if name != "edge"
+        }
+        self.edges = torch.rand(SIZE, SIZE, generator=generator) < 0.4
+        self.next = torch.randint(SIZE, (SIZE,), generator=generator)
+
+    def groundings(self, kb):
+        found = {name: logits.sigmoid() for name, logits in self.logits.items()} | {
+            "c": Logits(self.logits["c"]),
+            "net": lambda x, y: self.logits["net"][x, y].sigmoid(),
+            "kind": Classifier(lambda x: self.logits["kind"][x]),
+            "edge": Facts(self.edges.nonzero()),
+            "next": self.next,
+        }
+        return {name: value for name, value in found.items() if name in kb.vocabulary.symbols}
+
+    def tables(self, sample=()):
+        tables = {n: t[sample if n in "abs" else ()].sigmoid() for n, t in self.logits.items()}
+        return tables | {
+            "kind": self.logits["kind"].softmax(-1),
+            "edge": self.edges.double(),
+            "next": self.next,
+        }
+
+
+def by_hand(formula, tables, semantics, at):
+    """A formula's truth, tuple by tuple, in Python's floats."""
+    name = semantics.name if semantics else "boolean"
+    conjoin = {"lukasiewicz": lambda a, b: max(a + b - 1, 0), "godel": min}.get(name, operator.mul)
+
+    def implies(a, b):
+        if not (semantics and semantics.residuated):
+            return 1 - conjoin(a, 1 - b)
+        return 1 if a <= b + 1e-12 else {"godel": b, "lukasiewicz": 1 - a + b}.get(name, b / a)
+
+    def term(node):
+        if isinstance(node, Apply):
+            return int(tables["next"][term(node.arguments[0])])
+        if isinstance(node, Arithmetic):
+            return {"+": operator.add, "%": operator.mod}[node.operator](
+                term(node.left), term(node.right)
+            )
+        return node.value if isinstance(node, Number) else at[node.name]
+
+    def truth(node):
+        return by_hand(node, tables, semantics, at)
+
+    match formula:
+        case Atom(predicate, arguments):
+            value = tables[predicate][tuple(map(term, arguments))].item()
+            return value if semantics else float(value > 0.5)
+        case Truth(value):
+            return float(value)
+        case Compare(symbol, left, right):
+            test = {"=": operator.eq, "!=": operator.ne, "<": operator.lt}[symbol]
+            return float(test(term(left), term(right)))
+        case Not(operand):
+            return 1 - truth(operand)
+        case And(operands):
+            return functools.reduce(conjoin, map(truth, operands))
+        case Or(operands):
+            return 1 - functools.reduce(conjoin, [1 - truth(operand) for operand in operands])
+        case Implies(premise, conclusion):
+            return implies(truth(premise), truth(conclusion))
+        case Iff(left, right):
+            a, b = truth(left), truth(right)
+            return conjoin(implies(a, b), implies(b, a))
+    values = [
+        by_hand(formula.body, tables, semantics, inner) for inner in tuples_of(formula, tables, at)
+    ]
+    p = (formula.p or semantics.default_p) if semantics else math.inf
+
+    def mean(numbers):
+        top = max(numbers, default=0)
+        if top in (0, math.inf) or p == math.inf:
+            return top
+        return top * (sum((max(n, 0) / top) ** p for n in numbers) / len(numbers)) ** (1 / p)
+
+    if isinstance(formula, Exists):
+        return mean(values)
+    if name == "log":
+        return math.exp(-mean([-math.log(v) if v > 0 else math.inf for v in values]))
+    return 1 - mean([1 - value for value in values])
+
+
+def tuples_of(formula, tables, at):
+    for places in itertools.product(range(SIZE), repeat=len(formula.binders)):
+        inner = at | {
+            v.name: i for group, i in zip(formula.binders, places, strict=True) for v in group
+        }
+        if formula.guard is None or by_hand(formula.guard, tables, None, inner):
+            yield inner
+
+
+@pytest.fixture(params=["as usual", "as if large", "without the host"])
+def mode(request, monkeypatch):
+    """Small tables would take none of the paths that are meant for large ones."""
+    if request.param != "as usual":
+        monkeypatch.setattr(chunks, "CPU_CHUNK", 1)
+        monkeypatch.setattr(reduction, "CPU_CHUNK", 1)
+        monkeypatch.setattr(reduction, "MIN_EINSUM", 0)
+        monkeypatch.setattr(selection, "FEW", 0)
+    return request.param
+
+
+def derivatives(value, parameters):
+    """The gradient, and the Hessian's product with a fixed direction."""
+    found, anchor = [], sum(parameter.sum() ** 3 * 0 for parameter in parameters)
+    for _ in range(2):
+        gradients = torch.autograd.grad(value.sum() + anchor, parameters, create_graph=True)
+        found.append(torch.cat([gradient.flatten() for gradient in gradients]))
+        value = found[-1] * torch.arange(len(found[-1])).cos()
+    return found
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_planned_equals_plain_in_value_gradient_and_second_derivative(seed, mode):
+    formula, semantics = random_formula(random.Random(seed)), SEMANTICS[seed % len(SEMANTICS)]
+    kb = KnowledgeBase({"rule": formula}, semantics=semantics)
+    kb.host_sync = mode != "without the host"
+    world = World(seed, batch=(2,) if seed % 3 else ())
+    planned = kb(**world.groundings(kb)).value
+    plain = kb.scene(**world.groundings(kb)).rule("rule").truth(formula, planned=False).values
+    torch.testing.assert_close(planned.double(), plain.double(), rtol=1e-6, atol=1e-7)
+    parameters = list(world.logits.values())
+    torch.testing.assert_close(
+        derivatives(planned, parameters), derivatives(plain, parameters), rtol=1e-5, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("seed", range(1000, 1080))
+def test_values_and_the_exact_check_equal_those_found_tuple_by_tuple(seed, mode):
+    formula, semantics = random_formula(random.Random(seed)), SEMANTICS[seed % len(SEMANTICS)]
+    kb = KnowledgeBase({"rule": formula}, semantics=semantics)
+    kb.host_sync = mode != "without the host"
+    world = World(seed, batch=(2,))
+    groundings = world.groundings(kb)
+    values, holds = kb(**groundings).value.expand(2), kb.holds(**groundings).expand(2)
+    report = kb.check(**groundings)["rule"]
+    for sample in range(2):
+        tables = world.tables(sample)
+        assert values[sample].item() == pytest.approx(
+            by_hand(formula, tables, semantics, {}), abs=1e-6
+        )
+        assert holds[sample] == report.holds.expand(2)[sample] == by_hand(formula, tables, None, {})
+        body, places = formula, [{}]
+        while isinstance(body, Forall):
+            body, places = body.body, [t for at in places for t in tuples_of(body, tables, at)]
+        broken = [at for at in places if not by_hand(body, tables, None, at)]
+        assert report.violations.expand(2)[sample] == len(broken)
+        assert bool(report.worst) >= bool(broken)
+        assert all(e.variables in broken for e in report.worst if e.sample in [(), (sample,)])
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_rules_of_one_form_get_the_values_that_they_get_alone(seed, mode):
+    rng = random.Random(seed)
+    text = str(random_formula(rng, depth=3)).replace("edge", "r")
+
+    def variant():
+        swapped = text.replace("r(", rng.choice(["r(", "s("])).replace(
+            "b(", rng.choice(["b(", "c("])
+        )
+        return swapped.replace("0)", f"{rng.randrange(SIZE)})").replace(
+            "(1", f"({rng.randrange(SIZE)}"
+        )
+
+    rules, world = [f"domain Thing = {SIZE}\n{variant()}" for _ in range(5)], World(seed)
+    semantics = SEMANTICS[seed % len(SEMANTICS)]
+    together = parse("\n".join(rules), semantics=semantics)
+    alone = [parse(rule, semantics=semantics) for rule in rules]
+    assert [
+        v.item() for v in together(**world.groundings(together)).axioms.values()
+    ] == pytest.approx([kb(**world.groundings(kb)).value.item() for kb in alone], abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_printed_rules_parse_back_to_the_same_value(seed):
+    kb = KnowledgeBase([random_formula(random.Random(seed))], semantics=SEMANTICS[seed % 8], p=3)
+    again, world = parse(str(kb)), World(seed)
+    assert again.rules == kb.rules
+    assert again(**world.groundings(kb)).value == kb(**world.groundings(kb)).value
+
+
+def in_ltntorch(formula, tables, semantics):
+    conjoin, disjoin, strong, residuated = {
+        "product": (
+            fuzzy_ops.AndProd(stable=False),
+            fuzzy_ops.OrProbSum(stable=False),
+            fuzzy_ops.ImpliesReichenbach(stable=False),
+            fuzzy_ops.ImpliesGoguen(stable=False),
+        ),
+        "lukasiewicz": (fuzzy_ops.AndLuk(), fuzzy_ops.OrLuk(), *[fuzzy_ops.ImpliesLuk()] * 2),
+        "godel": (
+            fuzzy_ops.AndMin(),
+            fuzzy_ops.OrMax(),
+            fuzzy_ops.ImpliesKleeneDienes(),
+            fuzzy_ops.ImpliesGodel(),
+        ),
+    }[semantics.name]
+    implies = residuated if semantics.residuated else strong
+    operators = {
+        And: conjoin,
+        Or: disjoin,
+        Implies: implies,
+        Iff: fuzzy_ops.Equiv(conjoin, implies),
+    }
+
+    def variables(nodes):
+        return [ltn.Variable(node.name, torch.arange(SIZE)) for node in nodes]
+
+    def truth(node):
+        if isinstance(node, Atom):
+            table = tables[node.predicate]
+            predicate = ltn.Predicate(func=lambda *rows: table[tuple(row[:, 0] for row in rows)])
+            return predicate(*variables(node.arguments))
+        if isinstance(node, Not):
+            return ltn.Connective(fuzzy_ops.NotStandard())(truth(node.operand))
+        if type(node) in operators:
+            return functools.reduce(
+                ltn.Connective(operators[type(node)]), map(truth, node.children)
+            )
+        mean = fuzzy_ops.AggregPMeanError if isinstance(node, Forall) else fuzzy_ops.AggregPMean
+        quantifier = ltn.Quantifier(
+            mean(node.p, stable=False), "f" if isinstance(node, Forall) else "e"
+        )
+        guard = {}
+        if node.guard is not None:
+            guard = {
+                "cond_vars": variables(node.guard.children),
+                "cond_fn": lambda a, b: a.value < b.value,
+            }
+        return quantifier(variables(v for (v,) in node.binders), truth(node.body), **guard)
+
+    return truth(formula).value
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_values_equal_ltntorch(seed):
+    rng, (x, y, z, _) = random.Random(seed), VARIABLES
+    r, s, t, b = map(Predicate, "rstb")
+    parts = [r(x, y), s(y, z), t(z, x, y), b(x), r(z, y)]
+    rng.shuffle(parts)
+    while len(parts) > 1:
+        first, second = parts.pop(), parts.pop()
+        options = [first & second, first | ~second, first >> second, first.iff(second)]
+        parts.insert(rng.randrange(len(parts) + 1), rng.choice(options))
+    outer, inner = rng.choices([forall, exists], k=2)
+    body = inner([y, z], parts[0], where=x < y if seed % 4 == 0 else None, p=rng.choice([1, 2, 5]))
+    formula, semantics = outer(x, body, p=rng.choice([1, 2, 3])), SEMANTICS[seed % 6]
+    kb, world = KnowledgeBase([formula], semantics=semantics), World(seed)
+    expected = in_ltntorch(formula, world.tables(), semantics).item()
+    assert kb(**world.groundings(kb)).value.item() == pytest.approx(expected, abs=1e-5)
