@@ -3,12 +3,13 @@
 from .arithmetic import linear_equation
 from .cages import Cage, cages, pack_cages
 from .distinct import all_different
-from .grids import kenken, latin_square, sudoku
+from .grids import Tier, kenken, latin_square, sudoku
 from .labels import at_least, at_most, clauses, exactly, exclusions, hierarchy
 from .table import table
 
 __all__ = [
     "Cage",
+    "Tier",
     "all_different",
     "at_least",
     "at_most",

@@ -27,7 +27,9 @@ def clauses(
     """
     rows = integer_rows(clauses, "clauses")
     largest = max((abs(literal) for row in rows for literal in row), default=1)
-    signature = signature_of(predicate, [[] if variables else [max(largest - 1, 0)]], variables)
+    signature = signature_of(
+        predicate, [[max(largest - 1, 0)] if variables is None else []], variables
+    )
     # A repeated literal would count twice, and one beside its negation makes the clause true.
     distinct = [dict.fromkeys(row) for row in rows]
     binding = [list(row) for row in distinct if not any(x and -x in row for x in row)]

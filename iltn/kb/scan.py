@@ -51,7 +51,7 @@ class Scan(Factor):
         return self.weigh(beliefs, given, PROBABILITY)
 
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
-        return self.weigh(self._gather(log_true, log_false), instance, LOG)
+        return self.weigh(self._gather(log_true, log_false), instance, LOG).clamp(max=0)
 
     def conditionals(self, beliefs: Tensor, *given: Tensor) -> Tensor:
         return self._through(beliefs, given, PROBABILITY)

@@ -36,6 +36,8 @@ def signature_of(
         shape: tuple[int, ...] = (max(named, default=0) + 1,)
     else:
         shape = (variables,) if isinstance(variables, int) else tuple(variables)
+    if min(shape, default=1) < 1:
+        raise ValueError(f"{predicate} needs at least one variable, got variables={variables}")
     count = math.prod(shape)
     if outside := [variable for variable in named if not 0 <= variable < count]:
         raise ValueError(

@@ -100,7 +100,9 @@ class Counts(Constraint):
             self._tables(log_false, log_true, 0.0),
             strict=True,
         )
-        return self._in_order([self._chance(true, false, LOG) for true, false in tables])
+        return self._in_order([self._log_chance(true, false) for true, false in tables]).clamp(
+            max=0
+        )
 
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         trues = self._tables(atoms, ~atoms, False)
@@ -163,6 +165,17 @@ class Counts(Constraint):
     def _chance(self, true: Tensor, false: Tensor, ring: Semiring) -> Tensor:
         *_, tallies = self._tallies(true, false, ring)
         return ring.total(tallies[min(self.at_least, len(tallies) - 1) :], 0)
+
+    def _log_chance(self, true: Tensor, false: Tensor) -> Tensor:
+        if not self.is_clauses and self.at_most != 1:
+            return self._chance(true, false, LOG)
+        # The common kinds need no scan: add up the ways by which literal is the first to hold.
+        ways = true + pad(false[:-1].cumsum(0), (0, 0, 0, 0, 1, 0))
+        if self.at_most == 1:
+            ways = ways + pad(false[1:].flip(0).cumsum(0).flip(0), (0, 0, 0, 0, 0, 1))
+        if self.at_least == 0:
+            ways = torch.cat([ways, false.sum(0, keepdim=True)])
+        return LOG.total(ways, 0)
 
     def _no_two(self, trues: list[Tensor], semantics: Semantics) -> Iterator[Tensor]:
         tables = self._padded.split([math.prod(shape) for shape in self._table_shapes])

@@ -7,7 +7,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import logsigmoid, softplus
 
 from .problem import Problem
 
@@ -61,15 +61,24 @@ class Commit(nn.Module):
         """The next beliefs. All tensors are ``[atoms, B]``; ``noise`` is added to the logits."""
         if not self.mix:
             return refined
-        base = refined if self.base == "refined" else previous
-        drawn = refined if noise is None else refined + noise
 
-        def mixture(kept: Tensor, logits: Tensor) -> Tensor:
-            sample = (logits.clamp(min=_LEAST_LOG) / self._temperature).log_softmax(1)
-            ratio = sample - kept.clamp(min=_LEAST_LOG) + math.log(self.mix / (1 - self.mix))
-            return kept + (softplus(ratio) + math.log(1 - self.mix))
+        def mixture(kept: Tensor, logits: Tensor, noise: Tensor | None = None) -> Tensor:
+            finite = logits.clamp(min=_LEAST_LOG)
+            drawn = finite if noise is None else finite + noise
+            sample = (drawn * self._temperature.reciprocal()).log_softmax(1)
+            ratio = sample - (finite if self.base == "refined" else kept.clamp(min=_LEAST_LOG))
+            odds = math.log(self.mix / (1 - self.mix))
+            return kept + softplus(ratio.add_(odds)).add_(math.log(1 - self.mix))
 
-        return problem.layout.by_variable(mixture, base, drawn)
+        def on_log_odds(kept: Tensor, logits: Tensor, noise: Tensor | None = None) -> Tensor:
+            sides = [logsigmoid(torch.stack([-z, z], 1)) for z in (kept, logits)]
+            on_true = None if noise is None else torch.stack([torch.zeros_like(noise), noise], 1)
+            return mixture(sides[0], sides[1], on_true).diff(dim=1).squeeze(1)
+
+        tensors = [refined if self.base == "refined" else previous, refined]
+        return problem.layout.map(
+            mixture, on_log_odds, *tensors, *([] if noise is None else [noise])
+        )
 
     def rank(self, refined: Tensor, previous: Tensor, noise: Tensor, problem: Problem) -> Tensor:
         """How readily search commits each atom to its likelier side: ``[atoms, B]``, about 0 to 1.
@@ -87,5 +96,7 @@ class Commit(nn.Module):
 def draw_noise(problem: Problem, like: Tensor, generator: torch.Generator | None) -> Tensor:
     """Gumbel noise for one-of atoms. On log-odds, it is the difference of two such draws."""
     uniform = torch.rand(like.shape, generator=generator, device=like.device).clamp_(min=1e-20)
-    noise = problem.layout.map(lambda block: -(-block.log()).log(), torch.logit, uniform)
+    noise = problem.layout.map(
+        lambda block: block.log_().neg_().log_().neg_(), torch.logit, uniform
+    )
     return noise.to(like.dtype)

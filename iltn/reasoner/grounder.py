@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..logic import Constraint, KnowledgeBase, Signature
 from ..logic.constraint import Instance
+from ..logic.modes import ordinary_tensors
 from .given import Given, GivenBatch
-from .grounding import Facts, Grounding
+from .grounding import Facts, Grounding, Mask
 from .layout import Layout
 from .network import GroundRule, Network
 from .problem import Problem
@@ -16,6 +20,9 @@ from .problem import Problem
 _REMEMBERED_SHAPES = 8
 
 Shapes = tuple[tuple[str, tuple[int, ...], bool], ...]
+
+# Steps take given truths as they are, and the others round them. Search grounds large rules lazily.
+Purpose = Literal["steps", "deduction", "search"]
 
 
 class Grounder:
@@ -34,14 +41,25 @@ class Grounder:
     def is_for(self, kb: KnowledgeBase) -> bool:
         return kb is self.kb and len(kb.groundings) == self._kept
 
-    def __call__(self, layout: Layout, batch: GivenBatch, like: Tensor, crisp: bool) -> Problem:
-        """The problem of some samples. ``like`` is their logits; ``crisp`` rounds given truths."""
+    def __call__(
+        self,
+        layout: Layout,
+        batch: GivenBatch,
+        like: Tensor,
+        purpose: Purpose,
+        seen: Mask | None = None,
+    ) -> Problem:
+        """The problem of some samples, whose logits are ``like``."""
         given = batch.groundings
-        if self._kept or any(name not in self._instance_ranks for name in given):
-            network, facts = self._ground(layout, given, like.device, like.dtype, crisp)
+        if (
+            self._kept
+            or seen is not None
+            or any(name not in self._instance_ranks for name in given)
+        ):
+            network, facts = self._ground(layout, given, like.new_zeros(()), purpose, seen)
         else:
             shapes = tuple((s.name, s.shape, s.one_of) for s in layout.signatures.values())
-            key = self._remember(shapes, like.device, like.dtype, crisp)
+            key = self._remember(shapes, like.device, like.dtype, purpose)
             network, facts = self._remembered[key]
         instances: dict[Constraint, Instance] = {}
         for plugin in (*network.supporters, *network.senders):
@@ -65,34 +83,38 @@ class Grounder:
 
     @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
     def _remember(
-        self, shapes: Shapes, device: torch.device, dtype: torch.dtype, crisp: bool
+        self, shapes: Shapes, device: torch.device, dtype: torch.dtype, purpose: Purpose
     ) -> str:
         """Ground for these shapes if need be. A compiler runs this, and does not trace it."""
-        key = repr((shapes, device, self._has_formulas and (dtype, crisp)))
+        key = repr((shapes, device, self._has_formulas and (dtype, purpose)))
         if key not in self._remembered:
             if len(self._remembered) >= _REMEMBERED_SHAPES:
                 del self._remembered[next(iter(self._remembered))]
             layout = Layout([Signature(*shape) for shape in shapes])
-            # Tensors made in inference mode could not be used later for training.
-            with torch.inference_mode(False):
-                self._remembered[key] = self._ground(layout, {}, device, dtype, crisp)
+            with ordinary_tensors():
+                zero = torch.zeros((), device=device, dtype=dtype)
+                self._remembered[key] = self._ground(layout, {}, zero, purpose, None)
         return key
 
     def _ground(
-        self, layout: Layout, given: Given, device: torch.device, dtype: torch.dtype, crisp: bool
+        self, layout: Layout, given: Given, zero: Tensor, purpose: Purpose, seen: Mask | None
     ) -> tuple[Network, Tensor]:
         if fixed := self._constrained.difference(layout.signatures):
             raise ValueError(
                 f"a plug-in constrains {min(fixed)}, so it needs logits; infinite ones will fix it"
             )
-        zero = torch.zeros((), device=device, dtype=dtype)
+        if purpose == "search" and seen is None:
+            seen = np.zeros((2, layout.atoms), dtype=bool)
+        device = zero.device
         blanks = {name: zero.expand(s.shape) for name, s in layout.signatures.items()}
         scene = self.kb.scene(**blanks, **given) if self._has_formulas or given else None
-        facts = Facts(layout.atoms, () if scene is None else scene.batch_shape, device, crisp)
+        facts = Facts(
+            layout.atoms, () if scene is None else scene.batch_shape, device, purpose != "steps"
+        )
         rules = [GroundRule.of_variables(layout)]
         for name, rule in self.kb.rules.items():
             if isinstance(rule, Constraint):
                 rules.append(GroundRule.of_plugin(name, rule, layout))
             elif scene is not None:
-                rules.append(Grounding(name, rule, scene.rule(name), layout, facts).result())
+                rules.append(Grounding(name, rule, scene.rule(name), layout, facts, seen).result())
         return Network(rules, facts.atoms, device), facts.tensor()

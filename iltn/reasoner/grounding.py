@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ..logic import Atom, Formula
 from .circuit import Layer
 from .groups import Groups
 from .incidence import Indices
-from .layout import Layout
+from .layout import FALSE, TRUE, Layout
 from .network import GroundRule
 from .normal_form import Gate, Leaf, NormalForm
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from ..logic.scene import RuleScene
 
 MOST_LITERALS = 1 << 26
+# Search grounds a clause with more bindings than this only as its answers break it.
+MOST_EAGER_BINDINGS = 1 << 17
+
+Mask = NDArray[np.bool_]
 
 
 class Facts:
@@ -58,12 +63,23 @@ class Table(NamedTuple):
 
 
 class Grounding:
-    """Like a join: facts select the bindings first, so a sparse one costs what it keeps."""
+    """Like a join: facts select the bindings first, so a sparse one costs what it keeps.
+
+    ``seen [2, atoms]`` says which atoms some answer has made true, and which false. If it is
+    passed, a large clause is kept only where each of its literals has been false.
+    """
 
     def __init__(
-        self, name: str, rule: Formula, scene: RuleScene, layout: Layout, facts: Facts
+        self,
+        name: str,
+        rule: Formula,
+        scene: RuleScene,
+        layout: Layout,
+        facts: Facts,
+        seen: Mask | None,
     ) -> None:
         self._name, self._scene, self._layout, self._facts = name, scene, layout, facts
+        self._seen, self._partial = seen, False
         form = NormalForm(name, rule, layout.signatures, scene.sizes)
         self._sizes, self._literals = form.sizes, 0
         self._tables: dict[int, Table] = {}
@@ -75,13 +91,15 @@ class Grounding:
     def result(self) -> GroundRule:
         """The rule, with its plain clauses apart from what is nested deeper."""
         if not self._parents:
-            return GroundRule(self._name)
+            return GroundRule(self._name, partial=self._partial)
         roots, *deeper = (self._layer(depth) for depth in range(len(self._parents)))
         nested = np.unique(deeper[0].parent) if deeper else roots.parent[:0]
         clauses = roots.inputs.subset(
             np.setdiff1d(np.arange(len(roots.parent)), nested, assume_unique=True)
         )
-        rule = GroundRule(self._name, limits=[clauses.negated()], clauses=[clauses])
+        rule = GroundRule(
+            self._name, limits=[clauses.negated()], clauses=[clauses], partial=self._partial
+        )
         if len(nested):
             below = deeper[0]._replace(parent=np.searchsorted(nested, deeper[0].parent))
             rule.nested = [
@@ -96,9 +114,17 @@ class Grounding:
         if isinstance(node, Leaf):
             self._attach_leaf(node, rows, depth - 1)
             return
-        for child in node.children:
-            if isinstance(child, Leaf) and not child.is_open and child.free <= node.free:
-                rows = self._unless(child, node.is_or, rows)
+        leaves = [c for c in node.children if isinstance(c, Leaf) and c.free <= node.free]
+        filters = [(leaf, self._varies(leaf, node.is_or)) for leaf in leaves if not leaf.is_open]
+        if depth == 0 and self._seen is not None:
+            bindings = math.prod(self._sizes[binder] for binder in node.free)
+            if bindings * math.prod(mask.mean() for _, mask in filters) > MOST_EAGER_BINDINGS:
+                for leaf in (leaf for leaf in leaves if leaf.is_open):
+                    failed = self._seen[FALSE if leaf.positive else TRUE]
+                    filters.append((leaf, failed[self._table(leaf).entries.cpu().numpy()]))
+                    self._partial = True
+        for leaf, mask in sorted(filters, key=lambda pair: pair[1].mean()):
+            rows = self._where(leaf, mask, rows)
         rows = self._bind(rows, node.free)
         if not len(rows.gate):
             return
@@ -117,7 +143,7 @@ class Grounding:
             rows = self._bind(rows, leaf.free)
             atoms = table.entries.cpu().numpy()[self._positions(table, rows)]
         else:
-            rows = self._unless(leaf, depth % 2 == 1, rows)
+            rows = self._where(leaf, self._varies(leaf, depth % 2 == 1), rows)
             used, atoms = np.unique(self._positions(table, rows), return_inverse=True)
             used_truths = table.entries.index_select(
                 1, torch.from_numpy(used).to(table.entries.device)
@@ -155,16 +181,20 @@ class Grounding:
             positions = positions * self._sizes[binder] + rows.bound[binder]
         return positions
 
-    def _unless(self, leaf: Leaf, value: bool, rows: Rows) -> Rows:
-        """Bind the leaf's variables, keeping the rows where it is not certainly ``value``."""
+    def _varies(self, leaf: Leaf, value: bool) -> Mask:
+        """Where a closed leaf is not certainly ``value``. One that needs a gradient never is."""
+        entries = self._table(leaf).entries
+        if entries.requires_grad or entries.is_meta:
+            return np.ones(entries.shape[1], dtype=bool)
+        return (entries != float(value == leaf.positive)).any(0).cpu().numpy()
+
+    def _where(self, leaf: Leaf, mask: Mask, rows: Rows) -> Rows:
+        """Bind the leaf's variables, keeping the rows at whose position the mask is true."""
         table = self._table(leaf)
-        if table.entries.requires_grad or table.entries.is_meta:
-            return self._bind(rows, leaf.free)
-        varies = (table.entries != float(value == leaf.positive)).any(0).cpu().numpy()
         old = [binder for binder in dict.fromkeys(table.binders) if binder in rows.bound]
         new = [binder for binder in dict.fromkeys(table.binders) if binder not in rows.bound]
         axes = {binder: axis for axis, binder in enumerate([*old, *new])}
-        cube = varies.reshape([self._sizes[binder] for binder in table.binders])
+        cube = mask.reshape([self._sizes[binder] for binder in table.binders])
         cube = np.einsum(cube, [axes[binder] for binder in table.binders], list(axes.values()))
         # For each key of bound variables, its matches are one run of the sorted non-zero entries.
         width = math.prod(self._sizes[binder] for binder in new)

@@ -92,13 +92,21 @@ class Rivals:
         self._count = (
             count if self._signed else Incidence(count.source, count.target, atoms, count.targets)
         )
-        self._own, self._group = self._count.per_edge()
+        own, group = self._count.per_edge()
+        # Each edge adds its group's total and its own negated odds, in one product.
+        self._others = Incidence(
+            torch.cat([group.source, own.source + group.sources]),
+            group.target.repeat(2),
+            group.sources + own.sources,
+            group.targets,
+        )
+        self._collect = own.T
         self._none = 1 - groups.column(device) + MESSAGE_FLOOR
 
     def messages(self, truths: Tensor) -> Tensor:
         """A literal's odds are divided by the odds that another one, or none, takes its place."""
         literals = torch.cat([truths, 1 - truths]) if self._signed else truths
         odds = literals / (1 + MESSAGE_FLOOR - literals)
-        rivals = self._group(self._count(odds) + self._none) - self._own(odds)
-        against = self._own.T(rivals.log())
+        rivals = self._others(torch.cat([self._count(odds) + self._none, -odds]))
+        against = self._collect(rivals.log())
         return against[len(truths) :] - against[: len(truths)] if self._signed else -against

@@ -34,7 +34,7 @@ class Halt(nn.Module):
         pooled = [
             doubt.mean(0),
             doubt.amax(0),
-            doubt.square().mean(0),
+            (doubt * doubt).mean(0),
             (now - before).abs().mean(0),
         ]
         # On a log scale, since the last few doubtful variables are what matters.

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..logic import Predicate, Signature
+from ..logic.modes import host_may_look
 from .given import Given, GivenBatch, source, with_source
 from .layout import Layout
 
@@ -63,10 +64,10 @@ class Inputs:
 
     def refuse_nan(self) -> None:
         """This waits for the device, so it is done once a call and never inside a step."""
-        if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        if not host_may_look(self.device):
             return
         for name, tensor in self.tensors.items():
-            if not tensor.is_meta and tensor.numel() and tensor.detach().amax().isnan():
+            if tensor.numel() and tensor.detach().amax().isnan():
                 sample, *atom = tensor.isnan().nonzero()[0].tolist()
                 raise ValueError(f"the logits of {name} have a NaN, at {atom} in sample {sample}")
 

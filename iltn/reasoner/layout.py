@@ -85,16 +85,6 @@ class Layout:
                 results.append(independent(*blocks))
         return _join(results)
 
-    def by_variable(self, function: Callable[..., Tensor], *logits: Tensor) -> Tensor:
-        """Apply a function of log-probabilities ``[variables, values, B]`` to every predicate."""
-
-        def on_two_values(*log_odds: Tensor) -> Tensor:
-            sides = [torch.nn.functional.logsigmoid(torch.stack([-z, z], 1)) for z in log_odds]
-            false, true = function(*sides).unbind(1)
-            return true - false
-
-        return self.map(function, on_two_values, *logits)
-
     def truths(self, logits: Tensor) -> Tensor:
         """Each atom's probability."""
         return self.map(lambda block: block.softmax(1), torch.sigmoid, logits)
@@ -104,9 +94,9 @@ class Layout:
         return self.map(lambda block: block.log_softmax(1), lambda block: block, logits)
 
     def confidence(self, logits: Tensor) -> Tensor:
-        """``[variables, B]``: the probability of each variable's likeliest value."""
+        """``[variables, B]``: the probability of each variable's likeliest value, if normalised."""
         return self.map(
-            lambda block: block.softmax(1).amax(1, keepdim=True),
+            lambda block: block.amax(1, keepdim=True).exp(),
             lambda block: block.abs().sigmoid(),
             logits,
         )

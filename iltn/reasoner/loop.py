@@ -111,6 +111,7 @@ class Reasoner(nn.Module):
         inputs.refuse_nan()
         beliefs, emptied = problem.layout.sanitise(beliefs)
         beliefs = problem.normalise(beliefs)
+        problem = problem.settled_at(beliefs)
         checkpoint = checkpoint and torch.is_grad_enabled()
         running = torch.ones_like(beliefs[0], dtype=torch.bool)
         taken = torch.zeros_like(running, dtype=torch.long)
@@ -238,7 +239,7 @@ class Reasoner(nn.Module):
             return (
                 inputs,
                 beliefs,
-                self._grounder(inputs.layout, inputs.given, beliefs, crisp=False),
+                self._grounder(inputs.layout, inputs.given, beliefs, "steps"),
             )
         if (given.layout.atoms, given.facts.shape[1]) != beliefs.shape:
             raise ValueError("these logits are not of the shape that the problem was grounded for")

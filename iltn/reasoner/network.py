@@ -20,6 +20,7 @@ class GroundRule:
 
     ``limits`` are upper bounds, and ``nested`` formulas that are deeper than clauses: both rule
     values out. ``rivals``, ``clauses`` and ``nested`` send messages. A plug-in does its own work.
+    A ``partial`` rule has only those ground instances that answers tried so far could break.
     """
 
     name: str
@@ -29,6 +30,7 @@ class GroundRule:
     nested: list[Layer] = field(default_factory=list)
     supporter: Constraint | None = None
     sender: Constraint | None = None
+    partial: bool = False
 
     @classmethod
     def of_plugin(cls, name: str, plugin: Constraint, layout: Layout) -> GroundRule:
@@ -71,6 +73,7 @@ class Network:
 
     def __init__(self, rules: Sequence[GroundRule], atoms: int, device: torch.device) -> None:
         self.rules, self.atoms = rules, atoms
+        self.partial = any(rule.partial for rule in rules)
         self.limits = Limits(
             Groups.merged([g for rule in rules for g in rule.limits]), atoms, device
         )

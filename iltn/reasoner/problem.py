@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from ..logic import Constraint, KnowledgeBase
 from ..logic.constraint import Instance
+from ..logic.modes import host_may_look
 from .given import GivenBatch
 from .layout import FALSE, TRUE, Layout
 from .network import Network
@@ -53,6 +54,14 @@ class Problem:
         decided = self.decided(logits)
         self.eliminate(decided)
         return self.layout.restrict(logits, decided[:, : self.layout.atoms])
+
+    def settled_at(self, logits: Tensor) -> Problem:
+        """This problem, spared elimination if no step from these logits could rule anything out."""
+        if not host_may_look(logits.device):
+            return self
+        decided = self.decided(logits)
+        self.eliminate(decided)
+        return replace(self, settled=not decided[:, : self.layout.atoms].any())
 
     def messages(self, logits: Tensor) -> Tensor:
         """For each atom, the sum over ground constraints of the log of their derivative."""

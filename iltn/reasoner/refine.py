@@ -20,7 +20,7 @@ class Refine(nn.Module):
         rate: The step size to start from. It is a parameter, and is learned.
     """
 
-    def __init__(self, rate: float = 0.5) -> None:
+    def __init__(self, rate: float = 0.25) -> None:
         super().__init__()
         if not 0 < rate < math.inf:
             raise ValueError(f"rate must be positive and finite, got {rate}")

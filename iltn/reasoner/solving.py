@@ -6,15 +6,17 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .commit import Commit
 from .explain import Explanation, replay
 from .frontier import Effort
-from .grounder import Grounder
+from .grounder import Grounder, Purpose
 from .guess import Guesser
 from .inputs import Inputs
+from .layout import TRUE
 from .problem import Problem
 from .results import Solution, Status
 from .search import Search, unpack
@@ -22,6 +24,8 @@ from .search import Search, unpack
 # A part of the batch has at most this many samples and atoms, so memory does not grow with it.
 PART_SAMPLES, PART_ATOMS = 1 << 11, 1 << 21
 DEVICE_PARTS = 16
+
+Progress = Callable[[int], object] | None
 
 
 @dataclass(frozen=True)
@@ -32,8 +36,8 @@ class Solver:
     effort: Effort
     seed: int
 
-    def solve(self, inputs: Inputs, progress: Callable[[int], object] | None) -> Solution:
-        parts = [self._solve_part(inputs, samples, progress) for samples in _parts(inputs)]
+    def solve(self, inputs: Inputs, progress: Progress) -> Solution:
+        parts = [self._solve_part(inputs, samples, progress)[0] for samples in _parts(inputs)]
         assignments, *columns, logits = zip(*parts, strict=True)
 
         def joined(named: tuple[dict[str, Tensor], ...]) -> object:
@@ -52,28 +56,43 @@ class Solver:
         if not -inputs.size <= sample < inputs.size:
             raise IndexError(f"there is no sample {sample} in a batch of {inputs.size}")
         samples = slice(sample % inputs.size, sample % inputs.size + 1)
-        solution = self._solve_part(inputs, samples, None)
+        solution, guesser = self._solve_part(inputs, samples, None)
         answer = inputs.layout.likeliest(inputs.layout.pack(solution.logits))[:, 0]
-        guesser, roots, _ = self._start(inputs, samples)
+        roots = guesser.problem.decided(torch.add(*inputs.layout.sanitise(inputs.logits(samples))))
         return replay(guesser, roots, Status(int(solution.status)), answer)
 
-    def _start(self, inputs: Inputs, samples: slice) -> tuple[Guesser, Tensor, Tensor]:
-        logits = inputs.logits(samples)
-        problem = self.grounder(inputs.layout, inputs.given.select(samples), logits, crisp=True)
-        evidence, emptied = inputs.layout.sanitise(logits)
-        logits = evidence + emptied
-        return (
-            Guesser(problem, evidence, self.refine, self.commit, self.seed),
-            problem.decided(logits),
-            logits,
-        )
-
     def _solve_part(
-        self, inputs: Inputs, samples: slice, progress: Callable[[int], object] | None
-    ) -> Solution:
-        layout = inputs.layout
-        guesser, roots, logits = self._start(inputs, samples)
-        count = logits.shape[1]
+        self, inputs: Inputs, samples: slice, progress: Progress
+    ) -> tuple[Solution, Guesser]:
+        """Search; if some rule is only partly grounded, ground what the answers break and repeat.
+
+        An answer that is best under some of the ground rules, and obeys them all, is best.
+        """
+        layout, given = inputs.layout, inputs.given.select(samples)
+        evidence, emptied = layout.sanitise(inputs.logits(samples))
+        seen = None
+        while True:
+            purpose: Purpose = "search" if self.effort.guess else "deduction"
+            problem = self.grounder(layout, given, evidence, purpose, seen)
+            guesser = Guesser(problem, evidence, self.refine, self.commit, self.seed)
+            final = not problem.network.partial
+            solution, refuted = self._search(
+                inputs, samples, guesser, evidence + emptied, progress if final else None
+            )
+            if final:
+                return solution, guesser
+            tried = torch.stack([refuted, ~refuted]).any(2).cpu().numpy()
+            if not tried.any() or (seen is not None and (tried <= seen).all()):
+                if progress is not None:
+                    progress(len(solution.solved))
+                return solution, guesser
+            seen = tried if seen is None else tried | seen
+
+    def _search(
+        self, inputs: Inputs, samples: slice, guesser: Guesser, logits: Tensor, progress: Progress
+    ) -> tuple[Solution, Tensor]:
+        """The checked solution, and the answers ``[atoms, refuted]`` that failed the check."""
+        layout, roots, count = inputs.layout, guesser.problem.decided(logits), logits.shape[1]
         answers, records = [b""] * count, [(False, False, 0, 0)] * count
         with torch.inference_mode():
             for frontier in Search(guesser, roots, self.effort):
@@ -86,24 +105,21 @@ class Solver:
                 )
                 if progress is not None:
                     progress(1)
-        found, exhausted, retractions, steps = (
-            torch.tensor(records, device=logits.device).long().view(count, 4).T
+        columns = torch.from_numpy(np.array(records, dtype=np.int64).reshape(count, 4).T).to(
+            logits.device
         )
+        (found, exhausted), (retractions, steps) = columns[:2] > 0, columns[2:]
         decided = unpack(answers, roots.shape[1], logits.device)[:, : layout.atoms]
         logits = layout.restrict(logits, decided)
         assignment, valid = checked_answer(self.grounder, inputs, logits, samples)
-        solved, exhausted = valid & (found > 0), exhausted > 0
-        status = torch.where(exhausted & (found == 0), Status.NO_SOLUTION, Status.OUT_OF_BUDGET)
+        solved = found & valid
+        status = torch.where(exhausted & ~found, Status.NO_SOLUTION, Status.OUT_OF_BUDGET)
         status = status.masked_fill(solved, Status.SOLVED)
-        return Solution(
-            assignment,
-            solved,
-            status,
-            solved & exhausted,
-            retractions,
-            steps,
-            layout.unpack(logits.to(inputs.dtype)),
+        beliefs = layout.unpack(logits.to(inputs.dtype))
+        solution = Solution(
+            assignment, solved, status, solved & exhausted, retractions, steps, beliefs
         )
+        return solution, decided[TRUE][:, found & ~valid] > 0
 
 
 def checked_answer(

@@ -62,6 +62,7 @@ CASES = {
         plugins.exactly(0, [[0, 2]]), 3, lambda x: not x[0] and not x[2], exact=True
     ),
     "at_most": labels(plugins.at_most(2, [range(6)]), 6, lambda x: sum(x) <= 2, exact=True),
+    "at_most_one": labels(plugins.at_most(1, [range(5)]), 5, lambda x: sum(x) <= 1, exact=True),
     "at_least": labels(plugins.at_least(4, [range(6)]), 6, lambda x: sum(x) >= 4, exact=True),
     "at_least_too_many": labels(plugins.at_least(7, [range(3)]), 3, lambda x: False, exact=True),
     "ragged": labels(

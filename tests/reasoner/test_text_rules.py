@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import iltn
+from iltn.reasoner import grounding
 from tests.oracles import assignments
 
 SIZE = 3
@@ -49,7 +50,9 @@ def random_formula(rng, bound, depth):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_random_rules_give_the_most_probable_model(seed):
+def test_random_rules_give_the_most_probable_model(seed, monkeypatch):
+    if seed % 3 == 0:
+        monkeypatch.setattr(grounding, "MOST_EAGER_BINDINGS", 0)
     rng = random.Random(seed)
     text, holds = random_formula(rng, "", 5)
     # The first rule says nothing, and only brings in all three predicates.
@@ -85,15 +88,16 @@ def test_random_rules_give_the_most_probable_model(seed):
             assert (final[sample] != torch.where(best, -math.inf, math.inf)).all(), text
 
 
-def test_horn_rules_in_a_closed_world_give_what_forward_chaining_gives():
+@pytest.mark.parametrize("size", [20, 150])
+def test_horn_rules_in_a_closed_world_give_what_forward_chaining_gives(size):
     kb = iltn.parse("""
         forall x, y: parent(x, y) -> ancestor(x, y)
         forall x, y, z: ancestor(x, y) & ancestor(y, z) -> ancestor(x, z)
     """)
-    parent = closure = torch.rand(3, 20, 20) < 0.06
-    for _ in range(5):
+    parent = closure = torch.rand(3, size, size) < 0.9 / size
+    for _ in range(8):
         closure = closure | (closure.float() @ closure.float() > 0)
-    solution = iltn.Reasoner(kb).solve(-torch.ones(20, 20), given={"parent": parent})
+    solution = iltn.Reasoner(kb).solve(-torch.ones(size, size), given={"parent": parent})
     assert solution.optimal.all()
     assert torch.equal(solution.assignment, closure)
 
@@ -154,7 +158,7 @@ def test_gradients_reach_given_truths():
 def test_a_rule_too_large_to_ground_is_refused_by_name():
     kb = iltn.parse("chain: forall x, y, z: near(x, y) & near(y, z) -> near(x, z)")
     with pytest.raises(ValueError, match="rule 'chain' is too large"):
-        iltn.Reasoner(kb).solve(torch.zeros(1000, 1000))
+        iltn.Reasoner(kb)(torch.zeros(1000, 1000))
 
 
 def test_missing_and_mismatched_facts_are_named():
