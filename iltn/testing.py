@@ -96,7 +96,7 @@ class _Trial:
     data: st.DataObject
 
     def truths(self) -> Tensor:
-        return torch.tensor(self.data.draw(_TRUTHS, "truths"), dtype=torch.float64)
+        return torch.tensor(self.data.draw(_TRUTHS, label="truths"), dtype=torch.float64)
 
     def values(self, count: int) -> list[Tensor]:
         return [self.semantics.encode(self.truths()) for _ in range(count)]
@@ -133,7 +133,7 @@ def _associativity(trial: _Trial) -> None:
 
 def _monotonicity(trial: _Trial) -> None:
     (a, b, c), s = trial.values(3), trial.semantics
-    low, high, p = a.minimum(b), a.maximum(b), trial.data.draw(_EXPONENTS, "p")
+    low, high, p = a.minimum(b), a.maximum(b), trial.data.draw(_EXPONENTS, label="p")
     for operator in (s.conjoin, s.disjoin, s.implies):
         trial.at_most(operator(c, low), operator(c, high))
     for quantifier in (s.forall, s.exists):
@@ -163,12 +163,12 @@ def _residuation(trial: _Trial) -> None:
 
 
 def _quantifier_duality(trial: _Trial) -> None:
-    (a,), s, p = trial.values(1), trial.semantics, trial.data.draw(_EXPONENTS, "p")
+    (a,), s, p = trial.values(1), trial.semantics, trial.data.draw(_EXPONENTS, label="p")
     trial.equal(s.negate(s.forall(a, p)), s.exists(s.negate(a), p))
 
 
 def _quantifier_bounds(trial: _Trial) -> None:
-    (a,), s, p = trial.values(1), trial.semantics, trial.data.draw(_EXPONENTS, "p")
+    (a,), s, p = trial.values(1), trial.semantics, trial.data.draw(_EXPONENTS, label="p")
     for quantifier in (s.forall, s.exists):
         trial.at_most(a.min(), quantifier(a, p))
         trial.at_most(quantifier(a, p), a.max())
@@ -176,7 +176,7 @@ def _quantifier_bounds(trial: _Trial) -> None:
 
 def _monotonicity_in_p(trial: _Trial) -> None:
     (a,), s = trial.values(1), trial.semantics
-    low, high = sorted(trial.data.draw(_EXPONENTS, "p") for _ in range(2))
+    low, high = sorted(trial.data.draw(_EXPONENTS, label="p") for _ in range(2))
     trial.at_most(s.exists(a, low), s.exists(a, high))
     trial.at_most(s.forall(a, high), s.forall(a, low))
 
@@ -195,7 +195,7 @@ def _crisp_agreement(trial: _Trial) -> None:
 
 
 def _text_round_trip(trial: _Trial) -> None:
-    formula = trial.data.draw(formulas(), "formula")
+    formula = trial.data.draw(formulas(), label="formula")
     kb = KnowledgeBase([formula], semantics=trial.semantics)
     again = parse(str(kb), semantics=trial.semantics)
     _require(again.rules == kb.rules, f"{formula} reads back as {again}")

@@ -86,7 +86,8 @@ def _inspect_formula(
     scene: Scene, ranker: Planner, rule: Formula, outer: Frame, report: RuleReport
 ) -> None:
     reader, crisp = scene.reader, ranker.crisp
-    frame, own, body = outer, [], rule
+    own: list[Axis] = []
+    frame, body = outer, rule
     while isinstance(body, Forall):
         frame, axes = ranker.bind(body, frame)
         frame, own, body = apply_guard(ranker, body, frame), own + axes, body.body

@@ -12,12 +12,13 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .audit import Report, audit
+from .audit import audit
 from .constraint import Constraint
 from .engine.inputs import Inputs, describe, require_known
 from .engine.plans import PlanCache
 from .groundings import Stored, unwrap
 from .networks import LearnedWeight
+from .report import Report
 from .satisfaction import Satisfaction
 from .scene import Scene, TruthTable
 from .semantics import Product, Semantics, as_semantics

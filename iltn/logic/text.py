@@ -197,7 +197,7 @@ class RuleFile:
         predicates |= set() if named is None else {named}
         if len(predicates) != 1:
             raise ValueError("a counting rule takes groups in braces, all of one predicate")
-        return Counted(*bounds, predicates.pop(), groups)
+        return Counted(bounds[0], bounds[1], predicates.pop(), groups)
 
     def _literal(self) -> tuple[Atom, int]:
         offset, literal = self.tokens.next.offset, self.reader.formula()

@@ -102,7 +102,7 @@ class Batcher:
             ]
         if isinstance(formula, Compare) or not formula.children:
             return formula.write()
-        head: Hashable = type(formula)
+        head: Hashable = type(formula).__name__
         if isinstance(formula, Quantified):
             if formula.guard is not None:
                 return object()

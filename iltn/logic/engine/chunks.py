@@ -21,17 +21,17 @@ MAX_TUPLES = 2**37
 
 
 class Reduction(NamedTuple):
-    """The mean over the last ``dims`` (from the end) of what an elementwise ``kernel`` gives."""
+    """The mean over ``dims`` (from the end) of what an elementwise ``kernel`` gives."""
 
     kernel: Program
     mean: Mean
     dims: tuple[int, ...]
     p: float
-    count_: float
+    tuples: float
 
     def whole(self, *leaves: Tensor) -> Tensor:
         """Reduce in one piece."""
-        return self.mean(self.kernel.run(leaves)[0], Axes(self.dims), self.p, self.count_)
+        return self.mean(self.kernel.run(leaves)[0], Axes(self.dims), self.p, self.tuples)
 
 
 def require_time(tuples: int) -> None:
@@ -61,14 +61,15 @@ def reduce_in_chunks(reduction: Reduction, *leaves: Tensor) -> Tensor:
     width = max(1, chunk * shape[dim] // tuples)
     inner = tuple(other for other in dims if other != dim)
     inner_count = math.prod(shape[other] for other in inner)
-    part = reduction._replace(dims=inner, count_=inner_count) if dim in dims else reduction
+    part = reduction._replace(dims=inner, tuples=inner_count) if dim in dims else reduction
     nested = tuples // shape[dim] > 16 * chunk
     function = (lambda *slices: reduce_in_chunks(part, *slices)) if nested else part.whole
     result_dim = dim + sum(other > dim for other in inner)
-    result: Tensor = _Sliced.apply(_Slicing(function, dim, result_dim, shape[dim], width), *leaves)
+    slicing = _Slicing(function, dim, result_dim, shape[dim], width)
+    result: Tensor = _Sliced.apply(slicing, *leaves)  # type: ignore[no-untyped-call]
     if dim not in dims:
         return result
-    return reduction.mean(result, Axes((result_dim,)), reduction.p, reduction.count_ / inner_count)
+    return reduction.mean(result, Axes((result_dim,)), reduction.p, reduction.tuples / inner_count)
 
 
 def _has_parameters(kernel: Program, leaves: Sequence[Tensor]) -> bool:

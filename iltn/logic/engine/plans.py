@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,8 @@ from .planner import Planner
 from .program import Program, Ref, steps_behind
 from .reader import Reader
 from .rules import lower_holds, lower_satisfaction
-from .values import require_room
+from .scales import convert
+from .values import arrange, expand, require_room
 
 if TYPE_CHECKING:
     from ..knowledge import KnowledgeBase
@@ -57,13 +59,19 @@ class Plan:
         steps = steps_behind(self.outputs, self.inputs.values())
         labels = {ref: name for name, ref in self.inputs.items()}
         lines, rule, largest = [], None, (0, "")
-        for number, step in enumerate(steps):
+        numbers = itertools.count()
+        for step in steps:
+            if step.function in (arrange, expand):  # Views cost nothing, and would only distract.
+                labels[step] = _label(step.arguments[0], labels)
+                continue
             if step.rule != rule:
                 lines.append(f"rule {step.rule}" if step.rule else "all rules")
-            rule, labels[step] = step.rule, f"t{number}"
+            rule, labels[step] = step.rule, f"t{next(numbers)}"
             sizes = ", ".join("selected" if size is None else str(size) for size in step.shape)
             shown = [text for argument in step.arguments if (text := _label(argument, labels))]
             name = getattr(step.function, "__name__", "step").strip("_")
+            if step.function is convert:
+                name = "truth" if step.arguments[2] else "falsity"
             lines.append(
                 f"  t{number} = {name}({', '.join(shown)})" + (f"  [{sizes}]" if sizes else "")
             )

@@ -120,7 +120,7 @@ class Reader(Builder):
         if (position := self.layout.fixed_position(slot, term)) is not None:
             return position
         size = self.layout.slot_size(slot)
-        value = self._excluding(self._value(term, frame, rows=False), 0, frame)
+        value = self._excluding(self.value(term, frame, rows=False), 0, frame)
         return self._as_index(value, f"{term}, as an argument of {slot.symbol},", size)
 
     def _as_index(self, value: Value, what: str, size: int | None) -> Value:
@@ -128,14 +128,14 @@ class Reader(Builder):
         may_look = self.host_sync or not isinstance(data, Ref)
         return self.step(value.axes, calls.as_index, data, len(value.axes), what, size, may_look)
 
-    def _value(self, term: Term, frame: Frame, rows: bool = True) -> Value:
+    def value(self, term: Term, frame: Frame, rows: bool = True) -> Value:
         """A term's value. Without ``rows``, a member of a domain is its position."""
         if isinstance(term, Variable):
             return self._member(frame.sorts[term.name], frame.at(frame.axes[term.name]), rows)
         if isinstance(term, Number):
             return Value(self.constant(term.value))
         if isinstance(term, Arithmetic):
-            sides = [self._value(side, frame, rows) for side in (term.left, term.right)]
+            sides = [self.value(side, frame, rows) for side in (term.left, term.right)]
             return self._combine(calls.calculate, term.operator, sides)
         if isinstance(term, Apply):
             name, arguments = term.function, list(slots(term))
@@ -163,7 +163,7 @@ class Reader(Builder):
         terms = formula.left, formula.right
         left, right = (self._sort_of(term, frame) for term in terms)
         embedded = bool(left and left == right and left.rows and len(left.rows.shape) > 1)
-        sides = [self._value(term, frame, rows=not embedded) for term in terms]
+        sides = [self.value(term, frame, rows=not embedded) for term in terms]
         return self._combine(calls.compare, formula.operator, sides)
 
     def _sort_of(self, term: Term, frame: Frame) -> Sort | None:
@@ -178,9 +178,9 @@ class Reader(Builder):
         is_position = isinstance(term, Number) or (sort and (sort.holds_indices or not sort.rows))
         if expected and expected.rows and sort != expected and is_position:
             what = f"{term}, as a member of {domain},"
-            position = self._as_index(self._value(term, frame), what, expected.size)
+            position = self._as_index(self.value(term, frame), what, expected.size)
             return self._member(expected, position, rows=True)
-        return self._value(term, frame)
+        return self.value(term, frame)
 
     def _call(
         self, name: str, output: str, arguments: Sequence[tuple[Slot, Term]], frame: Frame

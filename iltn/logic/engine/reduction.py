@@ -83,9 +83,9 @@ class Averager(NamedTuple):
         total = self.total(body, factors, summed, 1)
         if self.kind == "boolean" or self.p == math.inf:
             return total
-        return self.reader.pointwise(divide, total, self.count(counted), self.p, self.kind)
+        return self.reader.pointwise(divide, total, self._count(counted), self.p, self.kind)
 
-    def count(self, region: Region) -> Value:
+    def _count(self, region: Region) -> Value:
         """How many tuples a region has, for each outer tuple."""
         one = Value(self.reader.constant(1.0))
         return Averager(self.reader, "linear", 1).total(one, [one], region, 1)
@@ -98,10 +98,8 @@ class Averager(NamedTuple):
         idle = [a for a in region.whole if a not in used and isinstance(a.size, int) and a.size]
         axes = [axis for axis in region.whole if axis not in idle]
         count /= entries(idle)
-        for mask in region.masks:
-            body = reader.pointwise(exclude, body, mask, -math.inf if self.kind == "log" else 0.0)
         total = self._einsum(body, factors, region.masks, axes, count)
-        total = total or self._reduce(body, axes, count)
+        total = total or self._reduce(self._masked(body, region.masks), axes, count)
         for axis, positions in region.segmented.items():
             rest = [other for other in total.axes if other is not axis]
             data = reader.expand(total, [axis, *rest]).data
@@ -110,6 +108,12 @@ class Averager(NamedTuple):
                 [*positions, *rest], reduce_segments, self.mean, self.p, data, *groups
             )
         return total
+
+    def _masked(self, body: Value, masks: Sequence[Value]) -> Value:
+        zero = -math.inf if self.kind == "log" else 0.0
+        for mask in masks:
+            body = self.reader.pointwise(exclude, body, mask, zero)
+        return body
 
     def _einsum(
         self,
@@ -120,14 +124,15 @@ class Averager(NamedTuple):
         count: float,
     ) -> Value | None:
         reader, parts = self.reader, [*factors, *masks]
-        kept = [axis for axis in body.axes if axis not in axes]
-        size = entries(body.axes) * 64 ** sum(isinstance(a.size, Ref) for a in body.axes)
+        every = union([body, *masks])
+        kept = [axis for axis in every if axis not in axes]
+        size = entries(every) * 64 ** sum(isinstance(axis.size, Ref) for axis in every)
         if (
             not factors
             or not axes
             or size < MIN_EINSUM
-            or not set(axes) <= set(body.axes)
-            or any(len(part.axes) == len(body.axes) for part in parts)
+            or not set(axes) <= set(every)
+            or any(len(part.axes) == len(every) for part in parts)
             or (self.kind != "boolean" and self.p > MAX_P)
             or (self.kind == "log" and not reader.host_sync)
         ):
@@ -142,7 +147,7 @@ class Averager(NamedTuple):
         if self.kind == "linear":
             return reader.step(kept, einsum_mean, plan, self.p, count, *data)
         quick = reader.step(kept, einsum_log_mean, plan, self.p, count, *data)
-        reduction, leaves = self._kernel(body, axes, count)
+        reduction, leaves = self._kernel(self._masked(body, masks), axes, count)
         return reader.step(kept, redo_underflow, quick.data, reduction, *leaves)
 
     def _reduce(self, body: Value, axes: Sequence[Axis], count: float) -> Value:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..syntax.formulas import Atom, Formula, Quantified
-from ..syntax.terms import Apply
+from ..syntax.formulas import Atom, Compare, Formula, Quantified
+from ..syntax.terms import Apply, Variable
 from . import sparse
 from .frames import Frame
 from .program import Ref
@@ -34,7 +34,7 @@ def apply_guard(planner: Planner, formula: Quantified, frame: Frame) -> Frame:
     # An einsum over the other variables beats gathering a row of them for every selected tuple.
     contracts = planner.multiplies and not {*formula.variables} <= {*formula.guard.free_variables}
     for condition in conditions:
-        if joined := join_facts(reader, condition, frame):
+        if joined := join_facts(reader, condition, frame) or _solve(reader, condition, frame):
             frame = joined
             continue
         mask = planner.crisp.literal(condition, frame)
@@ -85,6 +85,27 @@ def join_facts(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
     for place, axis in free.items():
         moves[axis] = reader.lookup(table, [rows, place]).data
     return frame.moved(reader, moves)
+
+
+def _solve(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
+    """Narrow a frame by ``variable = term``: the term is computed, and no other value is tried."""
+    formula, positive = literal
+    if not isinstance(formula, Compare) or formula.operator != ("=" if positive else "!="):
+        return None
+    for variable, term in [(formula.left, formula.right), (formula.right, formula.left)]:
+        if not isinstance(variable, Variable) or frame.sorts[variable.name].rows:
+            continue
+        axis, value = frame.axes[variable.name], reader.value(term, frame)
+        data = reader.align(value, value.axes)
+        if (
+            axis not in frame.moves
+            and axis not in value.axes
+            and entries([axis, *value.axes]) > FEW
+            and (reader.host_sync or not isinstance(data, Ref))
+        ):
+            found = reader.do(sparse.solutions, data, len(value.axes), axis.size)
+            return frame.moved(reader, _columns(reader, found, (*value.axes, axis)))
+    return None
 
 
 def _columns(reader: Reader, places: Any, axes: tuple[Axis, ...]) -> dict[Axis, Any]:

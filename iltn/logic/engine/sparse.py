@@ -98,6 +98,17 @@ def select(mask: Tensor) -> Tensor:
     return mask.nonzero()
 
 
+def solutions(values: Tensor, rank: int, size: int) -> Tensor:
+    """Where values ``[*axes, *features]`` are positions below ``size``, as ``[found, axes + 1]``.
+
+    A row holds the place along each axis, and then the position.
+    """
+    features = values.unsqueeze(-1).flatten(rank)
+    positions = features[..., 0].long()
+    fits = (features == positions[..., None]).all(-1) & (positions >= 0) & (positions < size)
+    return torch.cat([fits.nonzero(), positions[fits][:, None]], 1)
+
+
 def distinct(*columns: Tensor) -> tuple[Tensor, Tensor]:
     """One row for each distinct tuple of the columns, and which of those each row equals."""
     which = torch.zeros_like(columns[0])

@@ -71,7 +71,9 @@ class Builder(Tape):
         """Record a step whose result has these axes."""
         if not any(isinstance(argument, Ref) for argument in arguments):
             require_room(entries(axes))
-        data = self.do(function, *arguments)
+        return self._noting_shape(self.do(function, *arguments), axes)
+
+    def _noting_shape(self, data: Any, axes: Sequence[Axis]) -> Value:
         if isinstance(data, Ref):
             data.shape = tuple(a.size if isinstance(a.size, int) else None for a in axes)
         return Value(data, tuple(axes))
@@ -116,7 +118,7 @@ class Builder(Tape):
         )
         whole = tuple(index.axes[0] for dim, index in enumerate(varying) if dim not in dims)
         if not dims:
-            return Value(table, whole)
+            return self._noting_shape(table, whole)
         axes = union(varying[dim] for dim in dims)
         aligned = [self.align(varying[dim], axes) for dim in dims]
         return self.step(axes + whole, gather, table, dims, *aligned)
