@@ -73,7 +73,7 @@ class Plan:
             if step.function is convert:
                 name = "truth" if step.arguments[2] else "falsity"
             lines.append(
-                f"  t{number} = {name}({', '.join(shown)})" + (f"  [{sizes}]" if sizes else "")
+                f"  {labels[step]} = {name}({', '.join(shown)})" + (f"  [{sizes}]" if sizes else "")
             )
             within = [a.largest for a in step.arguments if isinstance(a, Contraction)]
             largest = max(largest, (max([step.entries, *within]), step.rule), key=lambda x: x[0])
