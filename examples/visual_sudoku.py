@@ -69,20 +69,20 @@ def train(
 def evaluate(
     network: DigitNet, reasoner: iltn.Reasoner, digits: Digits, puzzles: Tensor, picture: Path
 ) -> dict[str, float]:
-    """Write ``puzzles [grids, 9, 9]`` in ``digits``, solve them, and draw the first."""
+    """Write ``puzzles [grids, 9, 9]`` in ``digits``, solve them, and draw one."""
     glyphs = choose_glyphs(puzzles, digits)
     logits = fill_cells(glyphs, network.read(digits.images))
     with tqdm(desc="solving", total=len(puzzles), mininterval=1) as bar:
         solution = reasoner.solve(logits, progress=bar.update)
     right = solution.solved & keeps_clues(solution.assignment, puzzles)
 
+    # The loop alone does not finish every grid; draw the first that it does.
     with torch.no_grad():
-        trace = reasoner(logits[:1], steps=10).logits[:, 0]
-    beliefs = {"as read": logits[0]} | {f"step {step}": trace[step - 1] for step in (1, 3, 10)}
-    cells = fill_cells(glyphs[0], digits.images)
-    reasoning_figure(beliefs, solution.assignment[0], cells=cells, clues=puzzles[0]).savefig(
-        picture
-    )
+        trace = reasoner(logits[:50], steps=12).logits
+    shown = int(keeps_clues(trace[-1].argmax(-1), solution.assignment[:50]).int().argmax())
+    beliefs = {"as read": logits[shown]} | {f"step {n}": trace[n - 1, shown] for n in (2, 5, 12)}
+    cells, answer = fill_cells(glyphs[shown], digits.images), solution.assignment[shown]
+    reasoning_figure(beliefs, answer, cells=cells, clues=puzzles[shown]).savefig(picture)
 
     shares = {
         "digits read right": (logits.argmax(-1) == puzzles)[puzzles >= 0],
@@ -149,7 +149,8 @@ def main(arguments: list[str] | None = None) -> None:
 
     torch.manual_seed(options.seed)
     network = DigitNet(outputs=9)
-    reasoner = iltn.Reasoner(iltn.kb.sudoku(9)).eval()
+    # Small steps keep the beliefs honest about their doubt, which makes for a cleaner gradient.
+    reasoner = iltn.Reasoner(iltn.kb.sudoku(9), refine=iltn.Refine(rate=0.25)).eval()
     key = reasoner.solve(clue_logits(puzzles))
     if not key.solved.all():
         parser.exit(2, f"training puzzle {int(key.solved.int().argmin()) + 1} has no solution\n")

@@ -43,7 +43,7 @@ def reasoning_figure(
     if cells is None:
         _write(axes[0], clues, clues)
     else:
-        axes[0].imshow(join_cells(cells), cmap="gray_r", extent=(0, size, size, 0))
+        axes[0].imshow(join_cells(cells).numpy(), cmap="gray_r", extent=(0, size, size, 0))
     for panel, logits in zip(axes[1:], beliefs.values(), strict=False):
         _write_beliefs(panel, logits.detach().softmax(-1))
     _write(axes[-1], answer, clues)
@@ -64,7 +64,7 @@ def _write_beliefs(axes: Axes, beliefs: Tensor) -> None:
     size = len(beliefs)
     across = math.ceil(math.sqrt(size))
     surest = beliefs.amax(-1)
-    axes.imshow(surest, cmap="Blues", vmin=1 / size, vmax=3, extent=(0, size, size, 0))
+    axes.imshow(surest.numpy(), cmap="Blues", vmin=1 / size, vmax=3, extent=(0, size, size, 0))
     _write(axes, beliefs.argmax(-1).masked_fill(surest < 0.9, -1), torch.zeros_like(surest))
     for row, column, value in ((beliefs > 0.01) & (surest < 0.9)[..., None]).nonzero().tolist():
         x = column + 0.1 + 0.8 * (value % across + 0.5) / across
