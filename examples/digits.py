@@ -140,10 +140,10 @@ class DigitNet(nn.Module):
             if parameter.dim() == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
         # Emulated bfloat16 is far slower than float32, so use it only where the CPU has it.
-        self.bfloat16 = bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
+        self.mixed_precision = bool(torch.cpu.get_capabilities().get("avx512_bf16", False))
 
     def forward(self, images: Tensor) -> Tensor:
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.mixed_precision):
             features = self.features(images.reshape(-1, 1, SIDE, SIDE))
         outputs: Tensor = self.head(features.float())
         return outputs.reshape(*images.shape[:-3], self.head.out_features)

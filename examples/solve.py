@@ -54,7 +54,7 @@ def read_instances(path: Path) -> list[Instance]:
     return list(parse_sudoku(text))
 
 
-def batches(instances: list[Instance], strategies: str) -> Iterator[Batch]:
+def batches(instances: list[Instance], strategies: iltn.kb.Tier) -> Iterator[Batch]:
     """Gather the grids of each kind and size. Every formula has rules of its own."""
     sudokus: dict[int, dict[int, Sudoku]] = defaultdict(dict)
     kenkens: dict[int, dict[int, KenKen]] = defaultdict(dict)

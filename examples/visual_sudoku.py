@@ -149,8 +149,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     torch.manual_seed(options.seed)
     network = DigitNet(outputs=9)
-    # Small steps keep the beliefs honest about their doubt, which makes for a cleaner gradient.
-    reasoner = iltn.Reasoner(iltn.kb.sudoku(9), refine=iltn.Refine(rate=0.25)).eval()
+    reasoner = iltn.Reasoner(iltn.kb.sudoku(9)).eval()
     key = reasoner.solve(clue_logits(puzzles))
     if not key.solved.all():
         parser.exit(2, f"training puzzle {int(key.solved.int().argmin()) + 1} has no solution\n")

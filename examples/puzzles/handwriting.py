@@ -48,5 +48,5 @@ def join_cells(cells: Tensor) -> Tensor:
 
 def cut_cells(pictures: Tensor, size: int) -> Tensor:
     """The inverse of :func:`join_cells`, for grids with ``size`` cells a side."""
-    blocks = pictures.unflatten(-1, (size, -1)).unflatten(-3, (size, -1))
+    blocks: Tensor = pictures.unflatten(-1, (size, -1)).unflatten(-3, (size, -1))
     return blocks.transpose(-3, -2).unsqueeze(-3)

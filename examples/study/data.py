@@ -35,7 +35,7 @@ class Puzzles:
     solutions: Tensor
     first_digit: int = 1
     cages: list[list[Cage]] = field(default_factory=list)
-    grade: str = "easy"
+    grade: iltn.kb.Tier = "easy"
 
     def __len__(self) -> int:
         return len(self.clues)
@@ -55,7 +55,7 @@ class Puzzles:
         """What the rules need to know besides the cells."""
         return {"cages": iltn.kb.pack_cages(self.size, self.cages)} if self.cages else {}
 
-    def rules(self, strategies: str = "easy") -> iltn.KnowledgeBase:
+    def rules(self, strategies: iltn.kb.Tier = "easy") -> iltn.KnowledgeBase:
         """The knowledge base that governs these puzzles."""
         if self.cages:
             return iltn.kb.kenken(self.size, strategies=strategies)

@@ -53,7 +53,8 @@ def entity(results: Results, embeddings: Embeddings) -> Figure:
         points = TSNE(perplexity=perplexity, random_state=0).fit_transform(vectors.numpy())
         for digit in np.unique(digits):
             own = points[digits.numpy() == digit]
-            panel.scatter(*own.T, s=12, color=f"C{digit}", marker="o" if digit < 5 else "x")
+            marker = "o" if digit < 5 else "x"
+            panel.scatter(own[:, 0], own[:, 1], s=12, color=f"C{digit}", marker=marker)
             box = {"facecolor": "white", "edgecolor": f"C{digit}", "boxstyle": "circle"}
             panel.annotate(str(digit), tuple(np.median(own, 0)), weight="bold", bbox=box)
         panel.set(title=f"t-SNE, {STYLES[model][0]} (• seen, × unseen)", xticks=[], yticks=[])

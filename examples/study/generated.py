@@ -16,7 +16,9 @@ from ..puzzles.grids import clue_logits
 from ..puzzles.handwriting import choose_glyphs, fill_cells
 from .data import Axis, Puzzles
 
-GRADES = ("easy", "moderate", "hard")
+Tiers = tuple[iltn.kb.Tier, ...]
+
+GRADES: Tiers = ("easy", "moderate", "hard")
 # As in the authors' files: 5x5 squares with 12 clues, and easy Sudoku with 38.
 SIZE, SQUARE_CLUES, EASY_CLUES = 5, 12, 38
 KENKEN_CLUES = 5
@@ -52,12 +54,12 @@ def generate_axis(
         return Axis(name, write(squares(train_count), seen), {name: test})
     easy = graded_sudokus(train_count, EASY_CLUES, GRADES[:1], rng)["easy"]
     minimal = graded_sudokus(test_count, 0, GRADES, rng)
-    names = {"rule_easy": "easy", "rule_moderate": "moderate", "rule": "hard"}
-    tests = {test: replace(write_test(minimal[tier]), grade=tier) for test, tier in names.items()}
+    names = zip(("rule_easy", "rule_moderate", "rule"), GRADES, strict=True)
+    tests = {test: replace(write_test(minimal[tier]), grade=tier) for test, tier in names}
     return Axis(name, write(easy, seen), tests)
 
 
-def grade(puzzles: Tensor, tiers: tuple[str, ...] = GRADES) -> Tensor:
+def grade(puzzles: Tensor, tiers: Tiers = GRADES) -> Tensor:
     """The first of the tiers that solves each puzzle with no guess; past the last if none does."""
     grades = torch.zeros(len(puzzles), dtype=torch.long)
     for index, strategies in enumerate(tiers):
@@ -69,7 +71,7 @@ def grade(puzzles: Tensor, tiers: tuple[str, ...] = GRADES) -> Tensor:
 
 
 def graded_sudokus(
-    count: int, clues: int, tiers: tuple[str, ...], rng: random.Random
+    count: int, clues: int, tiers: Tiers, rng: random.Random
 ) -> dict[str, tuple[Tensor, Tensor]]:
     """For each tier, ``count`` puzzles that it solves and the one below does not."""
     puzzles = solutions = torch.zeros(0, 9, 9, dtype=torch.long)

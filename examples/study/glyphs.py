@@ -74,4 +74,4 @@ def _scribbled(glyphs: int, copies: int) -> Tensor:
     nib = 0.6 + 0.5 * torch.rand(glyphs, copies, 1, 1, 1)
     blots = (-(((pen[..., None] - torch.arange(SIDE)) / nib) ** 2) / 2).clamp(min=-20).exp()
     travel = pen.diff(dim=2, prepend=pen[:, :, :1]).norm(dim=3, keepdim=True)
-    return (0.8 * (blots[..., 1, :] * travel).mT @ blots[..., 0, :] - 0.1).clamp(0, 1)
+    return torch.clamp(0.8 * (blots[..., 1, :] * travel).mT @ blots[..., 0, :] - 0.1, 0, 1)

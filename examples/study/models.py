@@ -79,8 +79,7 @@ class Iterative(Model):
 
     def __init__(self, rules: iltn.KnowledgeBase) -> None:
         super().__init__()
-        # Small steps keep the beliefs honest about their doubt over twenty of them.
-        self.reasoner = iltn.Reasoner(rules, refine=iltn.Refine(rate=0.25))
+        self.reasoner = iltn.Reasoner(rules)
 
     def trace_loss(self, beliefs: Beliefs, targets: Beliefs, temperature: float) -> Tensor:
         """The paper's discounted loss over a random horizon, and a term for the halting head."""

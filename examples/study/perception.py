@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -31,7 +33,7 @@ class Encoder(nn.Module):
         else:
             outputs = self.network.read(straighten(images))
         # As long as a standard normal vector, like the digits' own embeddings.
-        return F.normalize(outputs, dim=-1) * DIMENSIONS**0.5
+        return F.normalize(outputs, dim=-1) * math.sqrt(DIMENSIONS)
 
 
 class IsDigit(nn.Module):

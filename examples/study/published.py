@@ -33,8 +33,10 @@ def read_axis(name: str, root: Path) -> Axis:
         drawn = [[cage for cage in cages if len(cage[2]) > 1] for cages in test.cages]
         tests = {name: test, "relational_drawn_cages": replace(test, cages=drawn)}
         return Axis(name, _read(folder / "train"), tests)
-    grades = {"rule_moderate": "moderate", name: "hard"}
-    tests = {test: replace(_read(folder / grade), grade=grade) for test, grade in grades.items()}
+    tests = {
+        "rule_moderate": replace(_read(folder / "moderate"), grade="moderate"),
+        name: replace(_read(folder / "hard"), grade="hard"),
+    }
     return Axis(name, _read(folder / "easy"), tests)
 
 
