@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
+from .layout import Layout
 from .problem import Problem
 
 # A belief this small takes no part in the mixture's ratio, which keeps -inf out of it.
@@ -93,10 +94,8 @@ class Commit(nn.Module):
         return before.add_(after, alpha=1e-2).add_(noise, alpha=1e-5)
 
 
-def draw_noise(problem: Problem, like: Tensor, generator: torch.Generator | None) -> Tensor:
+def draw_noise(layout: Layout, like: Tensor, generator: torch.Generator | None) -> Tensor:
     """Gumbel noise for one-of atoms. On log-odds, it is the difference of two such draws."""
     uniform = torch.rand(like.shape, generator=generator, device=like.device).clamp_(min=1e-20)
-    noise = problem.layout.map(
-        lambda block: block.log_().neg_().log_().neg_(), torch.logit, uniform
-    )
+    noise = layout.map(lambda block: block.log_().neg_().log_().neg_(), torch.logit, uniform)
     return noise.to(like.dtype)

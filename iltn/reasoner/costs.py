@@ -11,26 +11,49 @@ from .layout import FALSE, TRUE, Layout
 _MOST, _BARRED = 1e25, 1e32
 
 
-def regrets(layout: Layout, logits: Tensor) -> Tensor:
-    """A pair ``[2, atoms, B]``: each value's log-probability below its variable's best.
+class Evidence:
+    """Each sample's regrets: how far each value's log-probability is below its variable's best.
 
-    It is laid out like what is decided: a value's regret is in the row that would rule it out.
+    They form a pair like what is decided, with a value's regret in the row that would rule it out.
     """
-    pair = logits.new_zeros(2, *logits.shape)
-    pair[FALSE] = layout.map(lambda z: z.amax(1, keepdim=True) - z, torch.neg, logits)
-    pair[TRUE] = layout.map(torch.zeros_like, torch.clone, logits)
-    return pair.nan_to_num_(posinf=0.0).clamp_(0, _MOST)
+
+    #: Whether a node's likeliest values are its best answer, should they be valid.
+    likeliest_is_best = True
+
+    def __init__(self, layout: Layout, logits: Tensor) -> None:
+        self.layout = layout
+        pair = logits.new_empty(2, *logits.shape)
+        pair[FALSE] = layout.map(lambda z: z.amax(1, keepdim=True) - z, torch.neg, logits)
+        pair[TRUE] = layout.map(torch.zeros_like, torch.clone, logits)
+        regret = pair.nan_to_num_(posinf=0.0).clamp_(0, _MOST).flatten(0, 1)
+        # Without finite evidence, every valid answer is as good as any other.
+        self.weighted = regret.sum(0) > 0
+        self.any = bool(self.weighted.any())
+        self._rows = regret.T.contiguous() if self.any else regret.T
+
+    def regret(self, samples: Tensor) -> Tensor:
+        """``[2, atoms, lanes]``, for each lane's sample."""
+        return lanes_of(self._rows, samples).view(2, self.layout.atoms, len(samples))
+
+    def logits(self, samples: Tensor) -> Tensor:
+        """Finite logits ``[atoms, lanes]`` for search to follow."""
+        regret = self.regret(samples)
+        return regret[TRUE] - regret[FALSE]
+
+    def costs(self, decided: Tensor, samples: Tensor) -> Costs:
+        return Costs(self.layout, self.regret(samples), decided)
 
 
 class Costs:
     """The regrets of the values that are still possible, in each of a batch of nodes."""
 
-    def __init__(self, layout: Layout, regret: Tensor, decided: Tensor) -> None:
+    def __init__(
+        self, layout: Layout, regret: Tensor, decided: Tensor, base: Tensor | int = 0
+    ) -> None:
         self._layout = layout
         self._blocks = list(layout.by_value(regret.add(decided[:, : layout.atoms], alpha=_BARRED)))
         self._least = [block.amin(0) for block in self._blocks]
-        sums = [least.sum(0) for least in self._least]
-        self.bound = sum(sums[1:], sums[0])
+        self.bound: Tensor = sum((least.sum(0) for least in self._least), base)  # type: ignore[assignment]
 
     def typical_gap(self) -> Tensor:
         """``[B]``: just under the mean that a possible value costs above its variable's best."""
@@ -45,3 +68,8 @@ class Costs:
         views = self._layout.by_value(decided)
         for barred, block, least in zip(views, self._blocks, self._least, strict=True):
             barred.add_((block - least).sub_(slack).relu_()).sign_()
+
+
+def lanes_of(rows: Tensor, samples: Tensor) -> Tensor:
+    """``[n, lanes]`` from a table ``[B, n]``, whose rows are quicker to pick than columns."""
+    return rows.index_select(0, samples).T.contiguous()

@@ -93,13 +93,13 @@ def replay(guesser: Guesser, roots: Tensor, status: Status, answer: Tensor) -> E
         if status != Status.SOLVED or decided.sum() == problem.network.atoms:
             return Explanation(tuple(events), status)
         samples = torch.zeros(1, dtype=torch.long, device=decided.device)
-        choice = guesser.guess(decided, samples)
+        choice, _, valid = guesser.guess(decided, samples)
         before = decided.clone()
-        if choice.valid.item():
+        if choice is None or valid[0]:
             decided[TRUE, : len(answer), 0], decided[FALSE, : len(answer), 0] = answer, ~answer
             events += changes(before, step, None)
             continue
         atom = int(choice.atom)
         decided[TRUE if answer[atom] else FALSE, atom] = 1
         (event,) = changes(before, step, None)
-        events.append(event._replace(retracted=event.value != bool(choice.sign > 0)))
+        events.append(event._replace(retracted=event.value != bool(choice.value)))

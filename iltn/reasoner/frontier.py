@@ -5,21 +5,14 @@ from __future__ import annotations
 import heapq
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
-# A sample that has taken long gets more dives at once, which fills lanes as others finish.
-STEPS_PER_DIVE, MOST_DIVES = 4, 128
+from .nodes import Node
+
+# Each dive that ends earns its sample one more at a time, which fills lanes as others finish.
+MOST_DIVES = 128
 # Past this much memory in open nodes, a sample goes depth first, which needs almost none.
 OPEN_BYTES = 1 << 25
 OPEN_NODES = 1 << 12
-
-
-class Node(NamedTuple):
-    """A partial answer. Nodes sort by the order in which they should be tried."""
-
-    bound: float
-    surprise: float
-    signs: bytes
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,7 @@ class Frontier:
     """
 
     def __init__(self, sample: int, root: bytes, effort: Effort) -> None:
-        self.sample, self.effort = sample, effort
+        self.sample, self.root, self.effort = sample, root, effort
         self.dives = [Node(0.0, 0.0, root)]
         self.heap: list[Node] = []
         self.stack: list[Node] = []
@@ -53,13 +46,20 @@ class Frontier:
         self.answer, self.cost = root, math.inf
         self.steps = self.retractions = 0
         self.deadline = effort.budget
-        self.ended = self.gave_up = False
+        self.ended, self.gave_up = 0, False
+
+    def restarted(self, effort: Effort) -> Frontier:
+        """A search from the root again, that has this one's answer to beat."""
+        again = Frontier(self.sample, self.root, effort)
+        again.steps, again.retractions = self.steps, self.retractions
+        again.found(self.answer, self.cost)
+        return again
 
     def take(self) -> list[Node]:
         """The nodes to work on next. There are none once the search is over."""
         nodes, self.dives = self.dives, []
         if self.ended and self.effort.search:
-            wanted = min(1 + self.steps // STEPS_PER_DIVE, MOST_DIVES)
+            wanted = min(1 + self.ended, MOST_DIVES)
             while len(nodes) < wanted and (self.stack or self.heap):
                 node = self.stack.pop() if self.stack else heapq.heappop(self.heap)
                 if node.bound < self.cost:
@@ -79,13 +79,13 @@ class Frontier:
             self.stack.append(node)
 
     def dead_end(self) -> None:
-        self.ended = True
+        self.ended += 1
         self.retractions += (
             self.cost == math.inf and self.effort.search and bool(self.heap or self.stack)
         )
 
     def found(self, signs: bytes, cost: float) -> None:
-        self.ended = True
+        self.ended += 1
         if cost < self.cost:
             # Answers within rounding error of this one count as no better.
             self.answer, self.cost = signs, cost * (1 - 1e-6)

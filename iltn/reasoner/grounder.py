@@ -81,7 +81,6 @@ class Grounder:
             raise ValueError(f"one sample of {name} has {rank} axes, got {list(tensor.shape)}")
         return tensor.expand((like.shape[1], *tensor.shape[tensor.dim() - rank :]))
 
-    @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
     def _remember(
         self, shapes: Shapes, device: torch.device, dtype: torch.dtype, purpose: Purpose
     ) -> str:
@@ -118,3 +117,7 @@ class Grounder:
             elif scene is not None:
                 rules.append(Grounding(name, rule, scene.rule(name), layout, facts, seen).result())
         return Network(rules, facts.atoms, device), facts.tensor()
+
+
+# What torch.compiler.assume_constant_result sets, without the seconds that it takes to import.
+Grounder._remember._dynamo_marked_constant = True  # type: ignore[attr-defined]

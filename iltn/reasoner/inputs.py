@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -127,7 +128,7 @@ def _broadcast(batches: Mapping[str, torch.Size]) -> tuple[int, ...]:
     if all(shape == shapes[0] for shape in shapes):
         return tuple(shapes[0])
     try:
-        return tuple(torch.broadcast_shapes(*shapes))
-    except RuntimeError:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
         listed = ", ".join(f"{name} has {list(shape)}" for name, shape in batches.items())
         raise ValueError(f"the batch shapes do not agree: {listed}") from None

@@ -121,7 +121,7 @@ class Reasoner(nn.Module):
                 problem, first_order=first_order and step < steps, checkpointed=checkpoint
             )
             # Drawn out here, so that recomputing a step sees the same noise.
-            noise = draw_noise(problem, beliefs, generator) if self.training else None
+            noise = draw_noise(problem.layout, beliefs, generator) if self.training else None
             if checkpoint:
                 after = torch.utils.checkpoint.checkpoint(
                     self._advance, beliefs, noise, now, use_reentrant=False
@@ -154,7 +154,7 @@ class Reasoner(nn.Module):
         """One step of :meth:`forward`, from logits to logits. It is noisy only with a generator."""
         inputs, beliefs, problem = self._begin(logits, given)
         beliefs, emptied = problem.layout.sanitise(beliefs)
-        noise = None if generator is None else draw_noise(problem, beliefs, generator)
+        noise = None if generator is None else draw_noise(problem.layout, beliefs, generator)
         after = self._advance(problem.normalise(beliefs), noise, problem) + emptied
         return inputs.restore(problem.layout.unpack(after.to(inputs.dtype)))
 

@@ -1,31 +1,54 @@
 """The loop of ``solve``: many nodes of many samples' searches advance as the lanes of one tensor.
 
-Tensors stay on their device. The host keeps the open nodes, a byte an atom, and looks at the
-lanes' flags once every few passes over the rules.
+Tensors stay on their device. The host keeps the open nodes, and looks at the lanes' flags once
+every few passes over the rules.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .costs import Costs
-from .frontier import Effort, Frontier, Node
+from .frontier import Effort, Frontier
 from .guess import Guesser
-from .layout import FALSE, TRUE
+from .nodes import Node, pack, unpack
+from .relaxation import Priced
 
 # Passes over the counting rules in one step. Costlier rules join only the last.
 PASSES = 4
 # Atoms times lanes in one step: on a CPU what stays in cache, elsewhere what fills the device.
 CPU_CELLS, DEVICE_CELLS = 1 << 17, 1 << 24
+# Prices cost about this many steps, so a sample with evidence first gets as many without them.
+UNPRICED_STEPS = 64
 
-_BYTES = {1: b"\x01", -1: b"\xff"}
+
+def search(guesser: Guesser, roots: Tensor, effort: Effort) -> Iterator[Frontier]:
+    """Yield each sample's frontier as its search ends. ``roots`` is the pair of hard clues."""
+    brief = effort
+    if effort.search and effort.guess and effort.budget > UNPRICED_STEPS:
+        brief = replace(effort, budget=UNPRICED_STEPS)
+    starts = enumerate(zip(pack(roots), guesser.evidence.weighted.tolist(), strict=True))
+    fresh = (Frontier(i, root, brief if weighted else effort) for i, (root, weighted) in starts)
+    unproved = []
+    for frontier in Lanes(guesser).run(fresh):
+        if frontier.effort is not effort and frontier.gave_up:
+            unproved.append(frontier.restarted(effort))
+        else:
+            yield frontier
+    if unproved:
+        samples = _tensor([frontier.sample for frontier in unproved], roots.device)
+        priced = Priced(
+            guesser.evidence, guesser.problem.network.limits, roots[..., samples], samples
+        )
+        yield from Lanes(replace(guesser, evidence=priced)).run(unproved)
 
 
 class Lane(NamedTuple):
@@ -34,56 +57,50 @@ class Lane(NamedTuple):
     node: Node
 
 
-class Search:
-    """Branch and bound, from the pair ``roots`` of what each sample's hard clues decide."""
+class Lanes:
+    """Branch and bound. Samples join as others finish, and one that takes long gets more lanes."""
 
-    def __init__(self, guesser: Guesser, roots: Tensor, effort: Effort) -> None:
-        self._guesser, self._problem = guesser, guesser.problem
-        self._roots, self._effort, self._device = roots, effort, roots.device
+    def __init__(self, guesser: Guesser) -> None:
+        self._guesser, self._problem, self._evidence = guesser, guesser.problem, guesser.evidence
+        self._device, self._atoms = guesser.noise.device, guesser.problem.network.atoms
 
-    def __iter__(self) -> Iterator[Frontier]:
-        """Yield each sample's frontier as its search ends."""
-        cells = CPU_CELLS if self._device.type == "cpu" else DEVICE_CELLS
-        width = max(cells // self._problem.network.atoms, 1)
-        fresh = (Frontier(i, root, self._effort) for i, root in enumerate(pack(self._roots)))
-        active: deque[Frontier] = deque()
+    def run(self, frontiers: Iterable[Frontier]) -> Iterator[Frontier]:
+        width = max((CPU_CELLS if self._device.type == "cpu" else DEVICE_CELLS) // self._atoms, 1)
+        waiting, active = iter(frontiers), deque[Frontier]()
         while True:
             nodes: list[Node] = []
             owners: list[Frontier] = []
-            served = []
             # The oldest samples go first, which bounds how many hold open nodes.
-            while len(nodes) < width and (
-                frontier := active.popleft() if active else next(fresh, None)
-            ):
-                if taken := frontier.take():
-                    nodes += taken
-                    owners += [frontier] * len(taken)
-                    served.append(frontier)
-                else:
+            while len(nodes) < width:
+                frontier = active.popleft() if active else next(waiting, None)
+                if frontier is None:
+                    break
+                taken = frontier.take()
+                nodes += taken
+                owners += [frontier] * len(taken)
+                if not taken:
                     yield frontier
             if not nodes:
                 return
-            active.extendleft(reversed(served))
+            active.extendleft(reversed(dict.fromkeys(owners)))
             self._step(nodes, owners)
 
     def _step(self, nodes: list[Node], owners: list[Frontier]) -> None:
         """Refine each node. It then halts, on an answer or a dead end, goes on, or commits."""
-        samples = self._tensor([owner.sample for owner in owners])
-        decided = unpack([node.signs for node in nodes], self._roots.shape[1], self._device)
-        flags, gaps = self._refine(decided, samples, owners)
+        samples = _tensor([owner.sample for owner in owners], self._device)
+        decided = unpack([node.signs for node in nodes], self._atoms, self._device)
+        flags = self._refine(decided, samples, owners)
         leaping, guessing = [], []
-        rows = zip(nodes, owners, pack(decided), *flags.tolist(), gaps.tolist(), strict=True)
-        for position, (node, owner, signs, broken, moved, open_atoms, bound, gap) in enumerate(
-            rows
-        ):
-            node = Node(max(bound, node.bound), node.surprise, signs)
+        rows = zip(range(len(nodes)), nodes, owners, pack(decided), *flags.tolist(), strict=True)
+        for position, old, owner, signs, broken, moved, known, bound, gap in rows:
+            node = Node(max(bound, old.bound), old.surprise, signs)
             if broken or node.bound >= owner.cost:
                 owner.dead_end()
             elif moved:
                 owner.dives.append(node)
-            elif not open_atoms:
+            elif known == self._atoms:
                 owner.found(signs, bound)
-            elif not self._effort.guess:
+            elif not owner.effort.guess:
                 owner.answer, owner.gave_up = signs, True
             elif gap and owner.leaps:
                 # Any answer that the leap cuts off costs at least the gap more.
@@ -92,94 +109,69 @@ class Search:
             else:
                 guessing.append(Lane(position, owner, node))
         if leaping:
-            self._leap(leaping, *self._narrow(leaping, decided, samples, gaps))
+            self._leap(leaping, *_narrow(leaping, decided, samples, flags[-1]))
         if guessing:
-            self._commit(guessing, *self._narrow(guessing, decided, samples))
+            self._commit(guessing, *_narrow(guessing, decided, samples))
 
-    def _refine(
-        self, decided: Tensor, samples: Tensor, owners: list[Frontier]
-    ) -> tuple[Tensor, Tensor]:
+    def _refine(self, decided: Tensor, samples: Tensor, owners: list[Frontier]) -> Tensor:
         """Rule out, in place, what breaks a rule or cannot beat the best answer so far."""
-        lanes, regret = self._problem.select(samples), self._guesser.regret(samples)
-        if regret is not None and any(owner.cost < math.inf for owner in owners):
-            costs = Costs(lanes.layout, regret, decided)
-            best = self._tensor([owner.cost for owner in owners]).to(regret.dtype)
-            costs.rule_out(decided, best - costs.bound)
+        problem, evidence = self._problem.select(samples), self._evidence
+        if evidence.any and any(owner.cost < math.inf for owner in owners):
+            costs = evidence.costs(decided, samples)
+            best = _tensor([owner.cost for owner in owners], self._device)
+            costs.rule_out(decided, best.to(costs.bound.dtype) - costs.bound)
         for _ in range(PASSES - 1):
-            lanes.network.limits.eliminate(decided)
+            problem.network.limits.eliminate(decided)
         before = decided.sum((0, 1))
-        lanes.eliminate(decided)
-        after = decided.sum((0, 1))
-        bounds = gaps = torch.zeros_like(after)
-        if regret is not None:
-            costs = Costs(lanes.layout, regret, decided)
+        problem.eliminate(decided)
+        known = decided.sum((0, 1))
+        bounds = gaps = torch.zeros_like(known)
+        if evidence.any:
+            costs = evidence.costs(decided, samples)
             bounds = costs.bound
             # Independent atoms need no leap: search touches only those that break a rule.
-            if lanes.layout.all_one_of and any(owner.leaps for owner in owners):
+            if problem.layout.all_one_of and any(owner.leaps for owner in owners):
                 gaps = costs.typical_gap()
-        flags = [lanes.broken(decided), after - before, lanes.network.atoms - after, bounds]
-        return torch.stack(flags), gaps
+        return torch.stack([problem.broken(decided), known - before, known, bounds, gaps])
 
     def _leap(self, lanes: list[Lane], decided: Tensor, samples: Tensor, gaps: Tensor) -> None:
         """Trust the stronger half of the evidence at once. It is nearly always right."""
-        self._costs(decided, samples).rule_out(decided, gaps)
+        self._evidence.costs(decided, samples).rule_out(decided, gaps)
         for (_, owner, node), signs in zip(lanes, pack(decided), strict=True):
             owner.dives.append(node._replace(signs=signs))
 
     def _commit(self, lanes: list[Lane], decided: Tensor, samples: Tensor) -> None:
-        """Dive on with one guess, and keep its opposite open."""
-        guess = self._guesser.guess(decided, samples)
-        valid = guess.valid.tolist()
-        answers = pack(guess.probe) if any(valid) else []
-        own = bounds = [0.0] * len(lanes)
-        if self._guesser.weighted:
-            own = self._costs(decided, samples).bound.tolist() if any(valid) else own
-            opposite = (guess.sign > 0) * decided.shape[1] + guess.atom
-            decided.flatten(0, 1).scatter_(0, opposite[None], 1.0)
-            bounds = self._costs(decided, samples).bound.tolist()
-        rows = zip(lanes, *(part.tolist() for part in guess[:3]), bounds, strict=True)
-        for index, ((_, owner, node), atom, sign, belief, bound) in enumerate(rows):
-            if valid[index]:
-                owner.found(answers[index], own[index])
-                continue
-            head, tail = node.signs[:atom], node.signs[atom + 1 :]
-            owner.dives.append(
-                Node(node.bound, node.surprise - math.log(belief), head + _BYTES[sign] + tail)
-            )
-            owner.keep_open(
-                Node(
-                    max(bound, node.bound),
-                    node.surprise - math.log1p(-belief),
-                    head + _BYTES[-sign] + tail,
-                )
-            )
+        """Take the likeliest values if they are valid. Else dive on, keeping the other way open."""
+        choice, probe, valid = self._guesser.guess(decided, samples)
+        if any(valid):
+            answers = zip(lanes, pack(probe), self._bounds(probe, samples), strict=True)
+            for lane, signs, cost in itertools.compress(answers, valid):
+                lane.owner.found(signs, cost)
+        if choice is None:
+            return
+        decided.flatten(0, 1).scatter_(0, (choice.value * self._atoms + choice.atom)[None], 1.0)
+        columns = (column.tolist() for column in choice)
+        rows = zip(lanes, valid, self._bounds(decided, samples), *columns, strict=True)
+        for (_, owner, node), done, bound, atom, value, belief in rows:
+            if not (done and self._evidence.likeliest_is_best) and node.bound < owner.cost:
+                owner.dives.append(node.child(atom, value, node.bound, -math.log(belief)))
+                owner.keep_open(node.child(atom, not value, bound, -math.log1p(-belief)))
 
-    def _costs(self, decided: Tensor, samples: Tensor) -> Costs:
-        regret = self._guesser.regret(samples)
-        assert regret is not None
-        return Costs(self._problem.layout, regret, decided)
-
-    def _narrow(self, lanes: list[Lane], *tensors: Tensor) -> list[Tensor]:
-        """The part of each tensor, batch last, that belongs to some lanes."""
-        chosen = self._tensor([lane.position for lane in lanes])
-        return [
-            part.flatten(0, -2).index_select(1, chosen).unflatten(0, part.shape[:-1])
-            if part.dim() > 1
-            else part[chosen]
-            for part in tensors
-        ]
-
-    def _tensor(self, values: list[int] | list[float]) -> Tensor:
-        return torch.from_numpy(np.array(values)).to(self._device)
+    def _bounds(self, decided: Tensor, samples: Tensor) -> list[float]:
+        if not self._evidence.any:
+            return [0.0] * len(samples)
+        return self._evidence.costs(decided, samples).bound.tolist()
 
 
-def pack(decided: Tensor) -> list[bytes]:
-    """One byte an atom for each lane: 1 if true, -1 if false, 0 if open."""
-    signs = (decided[TRUE] - decided[FALSE]).T.to(torch.int8, memory_format=torch.contiguous_format)
-    return signs.cpu().numpy().view(f"V{signs.shape[1]}").ravel().tolist()  # type: ignore[no-any-return]
+def _narrow(lanes: list[Lane], decided: Tensor, *columns: Tensor) -> list[Tensor]:
+    """Some lanes of a pair, and of tensors with one number a lane."""
+    if len(lanes) == decided.shape[2]:
+        return [decided, *columns]
+    chosen = _tensor([lane.position for lane in lanes], decided.device)
+    pair = decided.flatten(0, 1).index_select(1, chosen).view(2, -1, len(lanes))
+    return [pair, *(column[chosen] for column in columns)]
 
 
-def unpack(nodes: Sequence[bytes], atoms: int, device: torch.device) -> Tensor:
-    rows = np.frombuffer(b"".join(nodes), dtype=np.int8).reshape(len(nodes), atoms)
-    signs = torch.from_numpy(rows.T.copy()).to(device).float()
-    return torch.stack([signs, -signs]).relu_()
+def _tensor(values: list[int] | list[float], device: torch.device) -> Tensor:
+    # Several times faster than torch.tensor on a long list.
+    return torch.from_numpy(np.array(values)).to(device)

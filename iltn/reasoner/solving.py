@@ -10,16 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .commit import Commit
+from .commit import Commit, draw_noise
+from .costs import Evidence
 from .explain import Explanation, replay
 from .frontier import Effort
 from .grounder import Grounder, Purpose
 from .guess import Guesser
 from .inputs import Inputs
 from .layout import TRUE
+from .nodes import unpack
 from .problem import Problem
 from .results import Solution, Status
-from .search import Search, unpack
+from .search import search
 
 # A part of the batch has at most this many samples and atoms, so memory does not grow with it.
 PART_SAMPLES, PART_ATOMS = 1 << 11, 1 << 21
@@ -70,11 +72,13 @@ class Solver:
         """
         layout, given = inputs.layout, inputs.given.select(samples)
         evidence, emptied = layout.sanitise(inputs.logits(samples))
-        seen = None
+        generator = torch.Generator(inputs.device).manual_seed(self.seed)
+        noise = draw_noise(layout, evidence.new_empty(layout.atoms, 1), generator)
+        weighed, seen = Evidence(layout, evidence), None
         while True:
             purpose: Purpose = "search" if self.effort.guess else "deduction"
             problem = self.grounder(layout, given, evidence, purpose, seen)
-            guesser = Guesser(problem, evidence, self.refine, self.commit, self.seed)
+            guesser = Guesser(problem, weighed, self.refine, self.commit, noise)
             final = not problem.network.partial
             solution, refuted = self._search(
                 inputs, samples, guesser, evidence + emptied, progress if final else None
@@ -95,7 +99,7 @@ class Solver:
         layout, roots, count = inputs.layout, guesser.problem.decided(logits), logits.shape[1]
         answers, records = [b""] * count, [(False, False, 0, 0)] * count
         with torch.inference_mode():
-            for frontier in Search(guesser, roots, self.effort):
+            for frontier in search(guesser, roots, self.effort):
                 answers[frontier.sample] = frontier.answer
                 records[frontier.sample] = (
                     frontier.cost < math.inf,

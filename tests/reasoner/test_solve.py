@@ -205,3 +205,15 @@ def test_an_explanation_of_no_solution_names_the_rule():
 def test_bad_logits_are_named(method, logits, message):
     with pytest.raises((ValueError, TypeError), match=message):
         getattr(SUDOKU, method)(logits)
+
+
+def test_a_large_tree_is_solved_to_the_optimum_of_dynamic_programming():
+    rng = random.Random(0)
+    edges = [(child, rng.randint(child // 4, child // 2)) for child in range(1, 400)]
+    logits = 2 * torch.randn(6, 400, dtype=torch.float64)
+    subtrees = logits.clone()
+    for child, parent in reversed(edges):
+        subtrees[:, parent] += subtrees[:, child].relu()
+    solution = iltn.Reasoner(iltn.kb.hierarchy(edges)).solve(logits)
+    assert solution.optimal.all()
+    torch.testing.assert_close((logits * solution.assignment).sum(1), subtrees[:, 0].relu())

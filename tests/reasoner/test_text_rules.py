@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import iltn
-from iltn.reasoner import grounding
+from iltn.reasoner import grounding, search
 from tests.oracles import assignments
 
 SIZE = 3
@@ -51,6 +51,8 @@ def random_formula(rng, bound, depth):
 
 @pytest.mark.parametrize("seed", range(120))
 def test_random_rules_give_the_most_probable_model(seed, monkeypatch):
+    if seed % 4 < 2:
+        monkeypatch.setattr(search, "UNPRICED_STEPS", 0)
     if seed % 3 == 0:
         monkeypatch.setattr(grounding, "MOST_EAGER_BINDINGS", 0)
     rng = random.Random(seed)
