@@ -1,0 +1,1 @@
+"""Knowledge-graph completion with embeddings and rules."""
