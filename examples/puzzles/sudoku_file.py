@@ -58,7 +58,10 @@ def parse_sudoku(text: str) -> list[Sudoku]:
 def _blocks(text: str) -> Iterator[list[_Line]]:
     """The runs of lines with cells that lie between titles."""
     block: list[_Line] = []
-    for number, line in numbered_lines(text):
+    lines = numbered_lines(text)
+    if lines and lines[0][1].strip() == str(len(lines) - 1):  # A count of the puzzles below.
+        del lines[0]
+    for number, line in lines:
         line = re.sub(r"[\"'\[\]]", "", _COMMENT.sub("", re.sub(r"\],", "]", line))).upper()
         if not line.strip() or (_BORDER.search(line) and not _NOT_A_BORDER.search(line)):
             continue

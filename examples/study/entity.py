@@ -86,8 +86,9 @@ def first_beliefs(likeness: Tensor, shown: Tensor) -> Beliefs:
     """What the reasoner starts from, given ``likeness [B, cells, cells]`` of ``shown`` cells."""
     count, size, _ = shown.shape
     # A strange alphabet looks all alike, but only about one pair in ``size`` is the same symbol.
+    # Cut midway between the pairs on either side of that share, so that ties fall clear of it.
     pairs = _between_clues(likeness, shown, math.nan).flatten(1)
-    threshold = pairs.nanquantile(1 - 1 / size, dim=1).nan_to_num()
+    threshold = pairs.nanquantile(1 - torch.tensor([1.5, 0.5]) / size, dim=1).mean(0).nan_to_num()
     # Names are arbitrary, so the row with the most clues may as well be in order.
     names = torch.full(shown.shape, -1)
     names[torch.arange(count), shown.sum(2).argmax(1)] = torch.arange(size)

@@ -56,7 +56,9 @@ def entity(results: Results, embeddings: Embeddings) -> Figure:
             marker = "o" if digit < 5 else "x"
             panel.scatter(own[:, 0], own[:, 1], s=12, color=f"C{digit}", marker=marker)
             box = {"facecolor": "white", "edgecolor": f"C{digit}", "boxstyle": "circle"}
-            panel.annotate(str(digit), tuple(np.median(own, 0)), weight="bold", bbox=box)
+            centre = tuple(np.median(own, 0))
+            panel.annotate(str(digit), centre, (7, 7), textcoords="offset points", bbox=box)
+        panel.margins(0.1)
         panel.set(title=f"t-SNE, {STYLES[model][0]} (• seen, × unseen)", xticks=[], yticks=[])
     names = {"entity_seen": "seen digits", "entity": "unseen digits"}
     groups = {label: (test, "solved") for test, label in names.items() if test in results["full"]}
@@ -118,7 +120,9 @@ def ablation(results: Results, axes: list[str]) -> Figure:
     for index, axis in enumerate(axes):
         for model, style in zip(models, ("-", "--"), strict=True):
             failed = np.cumsum([0, *(1 - hit for hit in results[model][axis]["solved"])])
-            right.plot(failed, style, color=f"C{index + 3}", label=f"{axis}, {STYLES[model][0]}")
+            right.plot(
+                failed, style, color=f"C{3 * index + 3}", label=f"{axis}, {STYLES[model][0]}"
+            )
     right.set(xlabel="puzzles tried", ylabel="puzzles failed")
     right.set_ylim(-0.5, max(5, right.get_ylim()[1]))
     right.legend(frameon=False, fontsize="small")

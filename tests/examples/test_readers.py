@@ -91,6 +91,10 @@ def test_a_large_grid_keeps_its_own_alphabet(symbols, ending):
     assert (puzzle.cells, puzzle.symbols) == (cells, symbols)
 
 
+def test_a_first_line_may_count_the_puzzles():
+    assert len(parse_sudoku("1000\n" + f"{LINE}\n" * 1000)) == 1000
+
+
 def test_sixteen_small_puzzles_are_not_one_large_one():
     assert [puzzle.size for puzzle in parse_sudoku("1..4..1..1..4..1\n" * 16)] == [4] * 16
 
