@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .constraint import Constraint
 from .contradictions import find_contradictions
-from .engine.chunks import CPU_CHUNK, require_time
+from .engine.chunks import CPU_CHUNK, require_time, spans
 from .engine.frames import Frame
 from .engine.layout import Sort
 from .engine.planner import Planner
@@ -166,9 +166,9 @@ def _lowest_in_slices(kernel: Program, leaves: Sequence[Tensor]) -> list[tuple[f
     dim = shape.index(max(shape))
     width = max(1, CPU_CHUNK * shape[dim] // math.prod(shape))
     best: list[tuple[float, list[int]]] = []
-    for start in range(0, shape[dim], width):
-        span = dim, start, min(width, shape[dim] - start)
-        scores = kernel.run([x.narrow(*span) if x.shape[dim] > 1 else x for x in leaves])[0]
+    for start, length in spans(shape[dim], width):
+        slices = [x.narrow(dim, start, length) if x.shape[dim] > 1 else x for x in leaves]
+        scores = kernel.run(slices)[0]
         if scores.min() < (best[-1][0] if len(best) == WORST else math.inf):
             for score, place in _lowest(scores):
                 place[dim] += start

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .networks import MLP
+from .networks import MLP, Similarity
 
 Scale = Literal["truths", "logits", "log_probs"]
 
@@ -124,7 +124,9 @@ def _as_fact(fact: Any) -> tuple[int | str, ...]:
 def unwrap(name: str, grounding: object) -> tuple[Any, Reading]:
     """Split what a user gave into a tensor, number, callable or facts, and how to read it."""
     source: Any = grounding
-    reading = Reading("logits") if isinstance(source, MLP) else Reading()
+    reading = Reading()
+    if isinstance(source, MLP | Similarity):
+        reading = Reading("logits" if isinstance(source, MLP) else "log_probs")
     if isinstance(grounding, Grounding):
         source, reading = grounding.source, grounding.reading
     if isinstance(source, Tensor | Facts) or callable(source):

@@ -136,7 +136,9 @@ def _quick_root_mean_square(values: Tensor, over: Grouping, count: Tensor | floa
         return None
     norm: Tensor = torch.linalg.vector_norm(values, 2, over.dims)
     least = norm.item() if norm.numel() == 1 else norm.detach().amin().item()
-    return norm / at_least_one(count) ** 0.5 if least > 1e-12 else None
+    if not least > 1e-12:
+        return None
+    return norm if isinstance(count, int) and count == 1 else norm / at_least_one(count) ** 0.5
 
 
 def _maximum(values: Tensor, over: Grouping, empty: float) -> Tensor:

@@ -21,6 +21,11 @@ def host_may_look(device: torch.device) -> bool:
     return not transforms or all(level.key() != vmap for level in transforms)
 
 
+def is_plain_eager() -> bool:
+    """Whether neither the compiler nor a ``torch.func`` transform is at work."""
+    return not (torch.compiler.is_compiling() or torch._C._functorch.get_interpreter_stack())
+
+
 def may_differentiate() -> bool:
     """Whether a derivative of any kind can be asked of what is computed now."""
     return (
@@ -32,7 +37,7 @@ def pull_back(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
 ) -> Sequence[Tensor]:
     """The gradients of a function's inputs, given that of its output."""
-    if torch.is_grad_enabled() or torch._C._functorch.get_interpreter_stack():
+    if torch.is_grad_enabled() or not is_plain_eager():
         gradients: Sequence[Tensor] = torch.func.vjp(function, *inputs)[1](upstream)
         return gradients
     # The usual backward pass is spared the transform's overhead, and its second of imports.

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from .means import Axes, power_mean
+
 
 class MLP(nn.Module):
     """A predicate over embeddings: a perceptron on their concatenation, which gives logits.
@@ -63,21 +65,27 @@ class MLP(nn.Module):
 class Similarity(nn.Module):
     """Fuzzy equality, ``exp(-sharpness * distance)``, for regression and clustering.
 
-    >>> Similarity()(torch.zeros(2), torch.zeros(2))
-    tensor(1.)
+    It returns the logarithm, so that under log semantics even distant points keep a gradient.
+
+    >>> Similarity()(torch.zeros(2), torch.tensor([3.0, 4.0]))
+    tensor(-5.)
     """
 
     broadcasts = True
 
     def __init__(self, sharpness: float = 1.0) -> None:
         super().__init__()
+        if not 0 < sharpness < math.inf:
+            raise ValueError(f"sharpness must be positive and finite, got {sharpness}")
         self.sharpness = sharpness
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        """Truths ``[...]`` from the Euclidean distance of points ``[..., width]``."""
-        squared = (a - b).square().sum(-1)
-        same = squared == 0  # The root has no derivative there.
-        return ((squared + same).sqrt().masked_fill(same, 0) * -self.sharpness).exp()
+        """Log-truths ``[...]`` from the Euclidean distance of points ``[..., width]``."""
+        if a.shape[-1] != b.shape[-1] and 1 not in (a.shape[-1], b.shape[-1]):
+            raise ValueError(f"points of widths {a.shape[-1]} and {b.shape[-1]} have no distance")
+        gaps = (a - b).abs()
+        wide = gaps.to(torch.promote_types(gaps.dtype, torch.float32))
+        return power_mean(wide, Axes((-1,)), 2, 1) * -self.sharpness
 
 
 class LearnedWeight(nn.Module):

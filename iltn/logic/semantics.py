@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .means import Axes, Mean, log_complement, log_power_mean, power_mean, unbounded_power_mean
-from .modes import may_differentiate
+from .modes import is_plain_eager, may_differentiate
 from .syntax.names import suggestion
 
 
@@ -262,18 +262,23 @@ def _masked_mean(mean: Mean, values: Tensor, p: float, mask: Tensor | None, zero
     return mean(values.masked_fill(~mask, zero), Axes((-1,)), p, mask.sum(-1))
 
 
+def extreme_and_hits(operands: Sequence[Tensor], lowest: bool) -> tuple[Tensor, list[Tensor]]:
+    """The minimum or maximum of detached operands, and for each a 1 wherever it equals that."""
+    extreme = functools.reduce(torch.minimum if lowest else torch.maximum, operands)
+    # Comparing into floats is several times faster than into Booleans, but no transform allows it.
+    if is_plain_eager():
+        return extreme, [torch.eq(a, extreme, out=torch.empty_like(extreme)) for a in operands]
+    return extreme, [(a == extreme).to(extreme.dtype) for a in operands]
+
+
 def _extreme(operands: Sequence[Tensor], lowest: bool) -> Tensor:
     """The minimum or the maximum, with a gradient that tied operands share equally.
 
     A chain of ``torch.minimum`` would halve it at each link, so that order would matter.
     """
-    choose = torch.minimum if lowest else torch.maximum
-    extreme = functools.reduce(choose, [operand.detach() for operand in operands])
-    if not may_differentiate():
-        return extreme
-    # Arithmetic on floats is several times faster here than a comparison, which gives Booleans.
-    gaps = [extreme - a.detach() if lowest else a.detach() - extreme for a in operands]
-    hits = [gap.sign_().add_(1) for gap in gaps]
+    if len(operands) < 3 or not may_differentiate():
+        return functools.reduce(torch.minimum if lowest else torch.maximum, operands)
+    extreme, hits = extreme_and_hits([operand.detach() for operand in operands], lowest)
     change = hits[0] * (operands[0] - operands[0].detach())
     for hit, operand in zip(hits[1:], operands[1:], strict=True):
         change = torch.addcmul(change, hit, operand - operand.detach())

@@ -217,7 +217,7 @@ def test_an_open_formula_is_queried_and_not_stored():
 
 def test_explain_shows_the_plan_and_its_largest_tensor():
     r = torch.zeros(()).expand(2000, 2000)
-    plans = [parse(TRANSITIVE, semantics=s).explain(r=r) for s in ("product", "godel")]
+    plans = [parse(TRANSITIVE, semantics=s).explain(r=r) for s in ("product", "lukasiewicz")]
     assert "einsum" in plans[0]
     assert "chunks" in plans[1]
     assert all("largest tensor: 4,000,000 entries, in rule transitive" in plan for plan in plans)

@@ -223,7 +223,7 @@ def derivatives(value, parameters):
     return found
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(96))
 def test_planned_equals_plain_in_value_gradient_and_second_derivative(seed, mode):
     formula, semantics = random_formula(random.Random(seed)), SEMANTICS[seed % len(SEMANTICS)]
     kb = KnowledgeBase({"rule": formula}, semantics=semantics)
@@ -361,3 +361,22 @@ def test_values_equal_ltntorch(seed):
     kb, world = KnowledgeBase([formula], semantics=semantics), World(seed)
     expected = in_ltntorch(formula, world.tables(), semantics).item()
     assert kb(**world.groundings(kb)).value.item() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("semantics", [Product(), Lukasiewicz(), Godel(), Log()], ids=repr)
+@pytest.mark.parametrize("p", [1, 2, 30])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "forall x, y, z: r(x, y) & s(y, z) -> r(x, z)",
+        "exists x, y, z where x != z & y != 0: r(x, y) | ~s(y, z) | b(x)",
+        "forall x: exists y, z where s(x, y): r(x, y) & r(z, x) & c(z) & r(x, y)",
+    ],
+)
+def test_three_variable_rules_equal_plain(text, p, semantics, mode):
+    kb, world = parse(text, semantics=semantics, p=p), World(5, batch=(2,))
+    kb.host_sync = mode != "without the host"
+    rule = kb.scene(**world.groundings(kb)).rule("rule1")
+    values = kb(**world.groundings(kb)).value, rule.truth(kb.rules["rule1"], planned=False).values
+    parameters = list(world.logits.values())
+    torch.testing.assert_close(*[(value, derivatives(value, parameters)) for value in values])

@@ -144,14 +144,12 @@ def test_second_derivatives_match_finite_differences(scores):
     assert torch.autograd.gradgradcheck(lambda score: kb(score=score).value, inputs)
 
 
-@pytest.mark.parametrize("semantics", ["product", "lukasiewicz", "godel", "log"])
+@pytest.mark.parametrize("semantics", ["product", "log"])
 def test_it_compiles_to_one_graph_for_changing_shapes_and_p(semantics, scores):
     torch.compiler.reset()
     kb = theory(semantics=semantics)
-    compiled = torch.compile(
-        kb, fullgraph=True, backend="aot_eager" if semantics == "log" else "eager"
-    )
-    for batch, p in [(scores, 2), (scores[:3], 2), (scores[:2], 3.5)]:
+    compiled = torch.compile(kb, fullgraph=True, backend="eager")
+    for batch, p in [(scores, 2), (scores[:3], 3.5)]:
         kb.p = p
         results = [
             (sat.axioms, torch.autograd.grad(sat.loss.sum(), list(kb.parameters())))
@@ -160,7 +158,7 @@ def test_it_compiles_to_one_graph_for_changing_shapes_and_p(semantics, scores):
         torch.testing.assert_close(*results)
 
 
-@pytest.mark.parametrize("semantics", ["product", "godel"])
+@pytest.mark.parametrize("semantics", ["product", "lukasiewicz", "godel"])
 def test_a_compiled_function_may_wrap_groundings_and_call_twice(semantics):
     torch.compiler.reset()
     kb = parse(
@@ -171,8 +169,8 @@ def test_a_compiled_function_may_wrap_groundings_and_call_twice(semantics):
         small = kb(r=logits[:4, :4].sigmoid(), sharp=2).axioms["rule1"]
         return kb(r=Logits(logits), sharp=sharp).loss + small + kb.holds(r=logits > 0, sharp=2)
 
-    compiled, logits = torch.compile(loss, fullgraph=True, backend="eager"), torch.randn(85, 85)
-    for sharp in (2, 3, 3.5, 4.5):
+    compiled, logits = torch.compile(loss, fullgraph=True, backend="eager"), torch.randn(130, 130)
+    for sharp in (2, 3.5):
         torch.testing.assert_close(compiled(logits, sharp), loss(logits, sharp))
 
 

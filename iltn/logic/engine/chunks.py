@@ -16,6 +16,8 @@ from .values import common_shape
 
 #: A slice has about this many entries: few enough for a CPU's cache, or enough to fill a GPU.
 CPU_CHUNK, GPU_CHUNK = 2**17, 2**24
+#: Compiled code has a copy of the steps for each slice, so it gets few slices.
+COMPILED_SLICES = 8
 #: The most tuples that one quantifier may run through.
 MAX_TUPLES = 2**37
 
@@ -43,30 +45,49 @@ def require_time(tuples: int) -> None:
         )
 
 
+def chunk_size(like: Tensor) -> int:
+    """About how many entries a slice should have on a tensor's device."""
+    return CPU_CHUNK if like.is_cpu else GPU_CHUNK
+
+
+def spans(size: int, width: int) -> list[tuple[int, int]]:
+    """The start and the length of each slice of an axis."""
+    return [(start, min(width, size - start)) for start in range(0, size, width)]
+
+
 def reduce_in_chunks(reduction: Reduction, *leaves: Tensor) -> Tensor:
     """Run a reduction on aligned leaves, in slices where that saves memory."""
-    if torch.compiler.is_compiling():  # The compiler fuses the kernel into the reduction.
-        return reduction.whole(*leaves)
     shape = common_shape(leaves)
     tuples, dims = math.prod(shape), reduction.dims
-    chunk = CPU_CHUNK if leaves[0].is_cpu else GPU_CHUNK
+    chunk = chunk_size(leaves[0])
+    compiling = torch.compiler.is_compiling()
+    if compiling:
+        chunk = max(4 * chunk, tuples // COMPILED_SLICES + 1)
     # Slicing the only reduced axis would leave nothing to reduce within a slice.
     choices = [dim for dim in range(-len(shape), 0) if (dim,) != dims and shape[dim] > 1]
-    if tuples <= 4 * chunk or not choices or _has_parameters(reduction.kernel, leaves):
+    if (
+        tuples <= 4 * chunk
+        or not choices
+        or (not compiling and _has_parameters(reduction.kernel, leaves))
+    ):
         return reduction.whole(*leaves)
     require_time(tuples)
-    dim = next(
-        (d for d in choices if tuples <= chunk * shape[d]), max(choices, key=shape.__getitem__)
+    # The outermost axis that is long enough keeps each slice contiguous.
+    long_enough = [dim for dim in choices if tuples <= chunk * shape[dim]]
+    dim = long_enough[0] if long_enough else max(choices, key=lambda dim: shape[dim])
+    width = max(
+        1, math.ceil(chunk * shape[dim] / tuples) if compiling else chunk * shape[dim] // tuples
     )
-    width = max(1, chunk * shape[dim] // tuples)
     inner = tuple(other for other in dims if other != dim)
-    inner_count = math.prod(shape[other] for other in inner)
+    inner_count = math.prod([shape[other] for other in inner])
     part = reduction._replace(dims=inner, tuples=inner_count) if dim in dims else reduction
     nested = tuples // shape[dim] > 16 * chunk
     function = (lambda *slices: reduce_in_chunks(part, *slices)) if nested else part.whole
     result_dim = dim + sum(other > dim for other in inner)
     slicing = _Slicing(function, dim, result_dim, shape[dim], width)
-    result: Tensor = _Sliced.apply(slicing, *leaves)  # type: ignore[no-untyped-call]
+    # The compiler fuses each slice's steps, and decides for itself what to compute again.
+    run: Callable[..., Tensor] = _Sliced.forward if compiling else _Sliced.apply
+    result = run(slicing, *leaves)
     if dim not in dims:
         return result
     return reduction.mean(result, Axes((result_dim,)), reduction.p, reduction.tuples / inner_count)
@@ -86,7 +107,7 @@ class _Slicing:
     ) -> None:
         self.function = function
         self.dim, self.result_dim = dim, result_dim
-        self.spans = [(start, min(width, size - start)) for start in range(0, size, width)]
+        self.spans = spans(size, width)
 
     def slices(self, leaves: Sequence[Tensor]) -> Iterator[list[Tensor]]:
         for span in self.spans:

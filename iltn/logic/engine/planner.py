@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TypeAlias, cast
 
-from ..semantics import Boolean, Log, Product, Semantics
+from ..semantics import Boolean, Godel, Log, Product, Semantics
 from ..syntax.formulas import (
     And,
     Atom,
@@ -142,7 +142,8 @@ class Planner(Evaluator):
             body = self.literal(literal, inner)
             if self.multiplies:
                 factors = [self.literal(part, inner) for part in self.flatten(literal, True)]
-        averager = Averager(reader, kind, self.exponent(formula))
+        godel = self.semantics if self.de_morgan and isinstance(self.semantics, Godel) else None
+        averager = Averager(reader, kind, self.exponent(formula), godel)
         return averager.average(body, factors, Region.between(frame, inner, own), counted)
 
     def support(self, literal: Literal, frame: Frame) -> Frame:

@@ -63,9 +63,8 @@ class Reader(Builder):
         elif reading.columns and arguments:
             table, indices = self._classify(name, arguments, frame)
         else:
-            table, axes = self._call(name, "truth", arguments, frame)
-            indices = [Value(None, (axis,)) for axis in axes]
-        table, scale = self.normalised(table, name, semantics)
+            table, indices = self._call(name, "truth", arguments, frame)
+        table, scale = self.normalised(table, name, positive, semantics)
         if not frame.guarded:
             return self.lookup(self.encoded(table, scale, (name,), positive, semantics), indices)
         # A predicate may be undefined for excluded tuples, so only the others are looked at.
@@ -76,7 +75,7 @@ class Reader(Builder):
         self, atom: StackedAtom, positive: bool, semantics: Semantics, frame: Frame
     ) -> Value:
         tables = self.do(stack, *map(self.source, atom.pool))
-        table, scale = self.normalised(tables, atom.predicate, semantics)
+        table, scale = self.normalised(tables, atom.predicate, positive, semantics)
         indices = [self.index(*argument, frame) for argument in slots(atom)]
         which = Value(self.constant(atom.choices), (frame.axes[RULES],))
         return self.lookup(
@@ -84,11 +83,15 @@ class Reader(Builder):
             [which, *self.sample(atom.predicate, frame), *indices],
         )
 
-    def normalised(self, table: Any, name: str, semantics: Semantics) -> tuple[Any, Scale]:
+    def normalised(
+        self, table: Any, name: str, positive: bool, semantics: Semantics
+    ) -> tuple[Any, Scale]:
         """A predicate's numbers after the softmax, if it has one, and the scale they are on."""
         reading = self.layout.reading(name)
         if reading.scale != "logits" or not reading.exclusive:
             return table, reading.scale
+        if isinstance(semantics, Log) and positive:
+            return self.do(scales.log_softmax, table, self.dtype), "log_probs"
         if isinstance(semantics, Log):
             return self.do(scales.softmax_logits, table, self.dtype), "logits"
         return self.do(scales.softmax, table, self.dtype), "truths"
@@ -140,7 +143,7 @@ class Reader(Builder):
         if isinstance(term, Apply):
             name, arguments = term.function, list(slots(term))
             if self.layout.spec(name).is_callable:
-                return self._call(name, "term", arguments, frame)
+                return self.lookup(*self._call(name, "term", arguments, frame))
             indices = [self.index(*argument, frame) for argument in arguments]
             return self.lookup(self.source(name), self.sample(name, frame) + indices)
         assert isinstance(term, Constant)
@@ -184,7 +187,8 @@ class Reader(Builder):
 
     def _call(
         self, name: str, output: str, arguments: Sequence[tuple[Slot, Term]], frame: Frame
-    ) -> Value:
+    ) -> tuple[Any, list[Value | int]]:
+        """What a callable returns, and the indices of each tuple of the frame in that."""
         inner, back = self._without_repeats([term for _, term in arguments], frame)
         values = [self._argument(*argument, inner) for argument in arguments]
         # Axes in order of use make near(x, y) and near(y, x) the same step.
@@ -192,9 +196,11 @@ class Reader(Builder):
         aligned = [self.align(value, axes) for value in values]
         head = self.source(name), name, output, len(axes)
         if self.layout.spec(name).kind == "broadcaster":
-            return self.move(self.step(axes, calls.call_broadcasting, *head, *aligned), back)
-        needed = self.align(self._needed(axes, inner), axes) if inner.masks else None
-        return self.move(self.step(axes, calls.call, *head, needed, *aligned), back)
+            result = self.step(axes, calls.call_broadcasting, *head, *aligned)
+        else:
+            needed = self.align(self._needed(axes, inner), axes) if inner.masks else None
+            result = self.step(axes, calls.call, *head, needed, *aligned)
+        return result.data, [back.get(axis, Value(None, (axis,))) for axis in axes]
 
     def _without_repeats(
         self, terms: Sequence[Term], frame: Frame
@@ -223,7 +229,7 @@ class Reader(Builder):
         self, name: str, arguments: Sequence[tuple[Slot, Term]], frame: Frame
     ) -> tuple[Any, list[Value | int]]:
         """A classifier's scores for all classes, and the indices of the atom among them."""
-        scores, axes = self._call(name, "columns", arguments[:-1], frame)
+        scores, rows = self._call(name, "columns", arguments[:-1], frame)
         slot, term = arguments[-1]
         index, classes = self.index(slot, term, frame), self.layout.slot_size(slot)
         sort = self._sort_of(term, frame)
@@ -234,7 +240,7 @@ class Reader(Builder):
         else:
             wanted = self.constant(index) if isinstance(index, int) else index.data
             scores = self.do(calls.require_classes, scores, name, wanted, self.host_sync)
-        return scores, [*[Value(None, (axis,)) for axis in axes], index]
+        return scores, [*rows, index]
 
     def facts(self, name: str) -> Tensor:
         """A relation's facts, as positions ``[facts, arity]``."""

@@ -18,12 +18,14 @@ from ..means import (
     power_mean,
     unbounded_power_mean,
 )
+from ..semantics import Semantics
 from .chunks import CPU_CHUNK, Reduction, reduce_in_chunks, require_time
 from .contraction import MAX_P, einsum_any, einsum_log_mean, einsum_mean, plan_contraction
+from .extremes import MAX_OPERANDS, MAX_SLICE, Extreme, extreme_mean
 from .frames import Frame
 from .program import Ref, split_kernel
 from .reader import Reader, exclude
-from .values import MAX_ENTRIES, Axis, Value, entries, union
+from .values import MAX_ENTRIES, Axis, Value, arrange, entries, union
 
 #: With fewer tuples than this, an einsum's extra steps cost more than they save.
 MIN_EINSUM = 2**13
@@ -65,6 +67,8 @@ class Averager(NamedTuple):
     reader: Reader
     kind: str
     p: float
+    #: The semantics, if its connectives are Gödel's own.
+    godel: Semantics | None = None
 
     @property
     def mean(self) -> Mean:
@@ -99,6 +103,7 @@ class Averager(NamedTuple):
         axes = [axis for axis in region.whole if axis not in idle]
         count /= entries(idle)
         total = self._einsum(body, factors, region.masks, axes, count)
+        total = total or self._extreme(body, region.masks, axes, count)
         total = total or self._reduce(self._masked(body, region.masks), axes, count)
         for axis, positions in region.segmented.items():
             rest = [other for other in total.axes if other is not axis]
@@ -149,6 +154,39 @@ class Averager(NamedTuple):
         quick = reader.step(kept, einsum_log_mean, plan, self.p, count, *data)
         reduction, leaves = self._kernel(self._masked(body, masks), axes, count)
         return reader.step(kept, redo_underflow, quick.data, reduction, *leaves)
+
+    def _extreme(
+        self, body: Value, masks: Sequence[Value], axes: Sequence[Axis], count: float
+    ) -> Value | None:
+        """The mean of a Gödel conjunction or disjunction whose operands are each much smaller."""
+        reader, step = self.reader, body.data
+        if not (isinstance(step, Ref) and self.godel and self.p < math.inf):
+            return None
+        junctions = {self.godel.conjoin_all: True, self.godel.disjoin_all: False}
+        sizes = [axis.size for axis in body.axes if isinstance(axis.size, int)]
+        # An operand that lacks an axis has been aligned, which tells which axes it lacks.
+        lacking = [
+            [
+                axis
+                for axis, source in zip(body.axes, view.arguments[1], strict=True)
+                if source is None
+            ]
+            for view in step.arguments
+            if step.function in junctions and isinstance(view, Ref) and view.function is arrange
+        ]
+        if (
+            step.function not in junctions
+            or not len(step.arguments) == len(lacking) <= MAX_OPERANDS
+            or not all(set(missing) & set(axes) for missing in lacking)
+            or not {*axes, *union(masks)} <= set(body.axes)
+            or len(sizes) < len(body.axes)
+            or not 4 * CPU_CHUNK < math.prod(sizes) <= MAX_SLICE * max(sizes)
+        ):
+            return None
+        require_time(math.prod(sizes))
+        extreme = Extreme(junctions[step.function], len(lacking), _dims(body, axes), self.p, count)
+        leaves = [*step.arguments, *[reader.align(mask, body.axes) for mask in masks]]
+        return reader.step([a for a in body.axes if a not in axes], extreme_mean, extreme, *leaves)
 
     def _reduce(self, body: Value, axes: Sequence[Axis], count: float) -> Value:
         reader = self.reader

@@ -130,9 +130,10 @@ def lower_constraint(reader: Reader, constraint: Constraint, semantics: Semantic
     name, layout = constraint.signature.name, reader.layout
     if layout.spec(name).kind != "tensor":
         raise GroundingError(f"{name} must be a tensor for a plug-in's rule")
-    table, scale = reader.normalised(reader.source(name), name, semantics)
-    signs = (True, False) if isinstance(semantics, Log) else (True,)
-    tables = [reader.encoded(table, scale, (name,), sign, semantics) for sign in signs]
+    tables = []
+    for positive in (True, False) if isinstance(semantics, Log) else (True,):
+        table, scale = reader.normalised(reader.source(name), name, positive, semantics)
+        tables.append(reader.encoded(table, scale, (name,), positive, semantics))
     given = [reader.source(other) for other in constraint.given]
     instance = reader.do(_prepare, constraint, layout.batch_shape, *given)
     return reader.do(_ground_values, constraint, semantics, layout.batch_shape, instance, *tables)

@@ -59,10 +59,14 @@ def softmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
     return widened(logits, dtype).softmax(-1)
 
 
+def log_softmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
+    """The logarithms of those truths."""
+    return widened(logits, dtype).log_softmax(-1)
+
+
 def softmax_logits(logits: Tensor, dtype: torch.dtype) -> Tensor:
     """The log-odds of each class after a softmax, accurate even for one that is nearly certain."""
-    logits = widened(logits, dtype)
-    logs = logits.log_softmax(-1)
+    logs = log_softmax(logits, dtype)
     leads = logs > math.log(0.75)
     rest = log_power_mean(torch.where(leads, -math.inf, logs), Axes((-1,)), 1, 1)
     return logs - torch.where(leads, rest[..., None], log_complement(torch.where(leads, -1, logs)))
