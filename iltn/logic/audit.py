@@ -11,13 +11,14 @@ from torch import Tensor
 
 from .constraint import Constraint
 from .contradictions import find_contradictions
+from .engine.batching import RULES
 from .engine.chunks import CPU_CHUNK, require_time, spans
 from .engine.frames import Frame
 from .engine.layout import Sort
 from .engine.planner import Planner
 from .engine.program import Program, split_kernel
 from .engine.reduction import Averager, Region
-from .engine.rules import lower_constraint, lower_rules
+from .engine.rules import lower_constraint, lower_rules, merged_rules
 from .engine.selection import apply_guard
 from .engine.values import Axis, Value, common_shape, entries
 from .report import Counterexample, Report, RuleReport
@@ -28,6 +29,8 @@ from .vocabulary import naming
 
 #: How many counterexamples are kept for each rule.
 WORST = 5
+#: The lowest scores of a table, each with its place.
+Ranking = list[tuple[float, list[int]]]
 
 
 def audit(scene: Scene) -> Report:
@@ -36,31 +39,38 @@ def audit(scene: Scene) -> Report:
     exact, fuzzy = (lower_rules(evaluator, scene.rules) for evaluator in (planner.crisp, planner))
     holds, values = scene.compute([exact.values, fuzzy.values])
     truths = planner.semantics.decode(values)
-    found = {
-        name: RuleReport(
-            holds[row], truths[row], (~holds[row]).long(), torch.zeros_like(holds[row])
-        )
-        for row, name in enumerate(exact.names)
-    }
+    columns = holds, truths, (~holds).long(), torch.zeros_like(holds)
+    found = {name: RuleReport(*row) for name, *row in zip(exact.names, *columns, strict=True)}
     # Under Boolean semantics every violation is equally false, so the product ranks them.
     ranker = Planner(reader, Product(), planner.p) if planner is planner.crisp else planner
+    formulas = {name: rule for name, rule in scene.rules.items() if isinstance(rule, Formula)}
+    sorts: dict[str, dict[str, Sort]] = {}
+    for names, formula, group_sorts in merged_rules(reader, formulas):
+        reader.rule, reports = names[0], [found[name] for name in names]
+        frame = Frame(group_sorts, {RULES: reader.axis(len(names))})
+        sorts |= dict.fromkeys(names, group_sorts)
+        with naming(names[0]):
+            if not torch.stack([report.holds for report in reports]).all():
+                _inspect_formulas(scene, ranker, formula, frame, reports)
+            if isinstance(formula, Forall | Implies):
+                applies = planner.crisp.truth(_applies(formula), frame)
+                for report, row in zip(reports, ~_by_rule(scene, applies, frame), strict=True):
+                    report.vacuous = row
     for name, rule in scene.rules.items():
-        report, reader.rule = found[name], name
-        if isinstance(rule, Constraint):
-            if not report.holds.all():
-                _inspect_constraint(scene, rule, report)
-            continue
-        frame = Frame(scene.rule(name).sorts)
-        with naming(name):
-            if not report.holds.all():
-                _inspect_formula(scene, ranker, rule, frame, report)
-            if report.holds.any() and isinstance(rule, Forall | Implies):
-                applies = reader.expand(planner.crisp.truth(_applies(rule), frame), reader.batch)
-                report.vacuous = ~scene.compute([applies.data])[0]
-    suspects = [name for name in scene.rules if found[name].verdict != "holds"]
-    for name, others in find_contradictions(scene, suspects).items():
+        if isinstance(rule, Constraint) and not found[name].holds.all():
+            reader.rule = name
+            _inspect_constraint(scene, rule, found[name])
+    suspects = (name for name in formulas if found[name].verdict != "holds")
+    for name, others in find_contradictions(formulas, sorts, suspects).items():
         found[name].contradicts = others
     return Report(holds.all(0), {name: found[name] for name in scene.rules})
+
+
+def _by_rule(scene: Scene, value: Value, frame: Frame) -> Tensor:
+    """A value of rules of one form, as ``[rules, *batch]``."""
+    axes = frame.axes[RULES], *scene.reader.batch
+    table: Tensor = scene.compute([scene.reader.expand(value, axes).data])[0]
+    return table
 
 
 def _applies(rule: Formula) -> Formula:
@@ -82,9 +92,10 @@ def _inspect_constraint(scene: Scene, rule: Constraint, report: RuleReport) -> N
         report.worst.append(Counterexample(rule.describe(ground), {}, tuple(sample), truth))
 
 
-def _inspect_formula(
-    scene: Scene, ranker: Planner, rule: Formula, outer: Frame, report: RuleReport
+def _inspect_formulas(
+    scene: Scene, ranker: Planner, rule: Formula, outer: Frame, reports: Sequence[RuleReport]
 ) -> None:
+    """Count and rank the violations of one rule, or of several that are merged into one."""
     reader, crisp = scene.reader, ranker.crisp
     own: list[Axis] = []
     frame, body = outer, rule
@@ -94,35 +105,41 @@ def _inspect_formula(
     frame = ranker.support((body, False), frame)
     broken = crisp.literal((body, False), frame)
     if own:
-        factors = [
-            reader.pointwise(Tensor.double, crisp.literal(part, frame))
-            for part in crisp.conjuncts((body, False))
-        ]
-        ones = reader.pointwise(Tensor.double, broken)
-        count = Averager(reader, "linear", 1).total(
-            ones, factors, Region.between(outer, frame, own), 1
+        parts = [broken, *[crisp.literal(part, frame) for part in crisp.conjuncts((body, False))]]
+        ones, *factors = (reader.pointwise(Tensor.double, part) for part in parts)
+        region = Region.between(outer, frame, own)
+        counts = _by_rule(
+            scene, Averager(reader, "linear", 1).total(ones, factors, region, 1), outer
         )
-        report.violations = (
-            scene.compute([reader.expand(count, reader.batch).data])[0].round().long()
-        )
-    truth = ranker.truth(body, frame)
-    score = reader.pointwise(_score, ranker.semantics, truth, broken, *frame.masks)
+        for report, row in zip(reports, counts.round().long(), strict=True):
+            report.violations = row
+    score = reader.pointwise(
+        _score, ranker.semantics, ranker.truth(body, frame), broken, *frame.masks
+    )
+    variables = {name: axis for name, axis in frame.axes.items() if name != RULES}
+    positions = [frame.at(axis) for axis in (*reader.batch, *variables.values())]
+    columns = scene.compute([position.data for position in positions])
+    lowest = _lowest_by_rule(scene, score, outer.axes[RULES], len(reports))
+    for report, worst in zip(reports, lowest, strict=True):
+        for value, place in worst:
+            at = dict(zip(score.axes, place, strict=True))
+            numbers = [_position(*pair, at) for pair in zip(positions, columns, strict=True)]
+            sample, places = tuple(numbers[: len(reader.batch)]), numbers[len(reader.batch) :]
+            members = {
+                name: _member(scene, frame.sorts[name], number)
+                for name, number in zip(variables, places, strict=True)
+            }
+            where = ", ".join(f"{name}={member}" for name, member in members.items())
+            report.worst.append(Counterexample(where, members, sample, value))
+
+
+def _lowest_by_rule(scene: Scene, score: Value, axis: Axis, rules: int) -> list[Ranking]:
+    if axis in score.axes:  # Only small rules are merged, so their table fits.
+        tables = scene.compute([score.data])[0].split(1, score.axes.index(axis))
+        return [_lowest(table) for table in tables]
     require_time(entries(score.axes))
-    kernel, leaves = split_kernel(score.data, reader.device)
-    positions = [frame.at(axis) for axis in (*reader.batch, *frame.axes.values())]
-    results = scene.compute([*leaves, *[position.data for position in positions]])
-    columns = list(zip(positions, results[len(leaves) :], strict=True))
-    for value, place in _lowest_in_slices(kernel, results[: len(leaves)]):
-        at = dict(zip(score.axes, place, strict=True))
-        numbers = [_position(position, column, at) for position, column in columns]
-        members = {
-            name: _member(scene, frame.sorts[name], number)
-            for name, number in zip(frame.axes, numbers[len(reader.batch) :], strict=True)
-        }
-        where = ", ".join(f"{name}={member}" for name, member in members.items())
-        report.worst.append(
-            Counterexample(where, members, tuple(numbers[: len(reader.batch)]), value)
-        )
+    kernel, leaves = split_kernel(score.data, scene.reader.device)
+    return [_lowest_in_slices(kernel, scene.compute(leaves))] * rules
 
 
 def _score(semantics: Semantics, truth: Tensor, *conditions: Tensor) -> Tensor:
@@ -140,14 +157,16 @@ def _member(scene: Scene, sort: Sort, position: int) -> int | str:
     return domain.members[position] if domain and domain.members else position
 
 
-def _lowest(scores: Tensor) -> list[tuple[float, list[int]]]:
+def _lowest(scores: Tensor) -> Ranking:
     """The lowest finite scores, with their places. Of equal ones the first come first."""
     flat = scores.flatten()
-    if not len(flat):
-        return []
-    bound = flat.topk(min(WORST, len(flat)), largest=False).values[-1]
-    below, tied = (flat < bound).nonzero()[:, 0], (flat == bound).nonzero()[:WORST, 0]
-    ranked = sorted((float(flat[i]), i) for i in [*below.tolist(), *tied.tolist()])
+    if len(flat) <= 2**12:
+        values, indices = (part[:WORST].tolist() for part in flat.sort(stable=True))
+        ranked = list(zip(values, indices, strict=True))
+    else:
+        bound = flat.topk(WORST, largest=False).values[-1]
+        below, tied = (flat < bound).nonzero()[:, 0], (flat == bound).nonzero()[:WORST, 0]
+        ranked = sorted((float(flat[i]), i) for i in [*below.tolist(), *tied.tolist()])
     strides = [math.prod(scores.shape[dim + 1 :]) for dim in range(scores.dim())]
     return [
         (
@@ -159,13 +178,13 @@ def _lowest(scores: Tensor) -> list[tuple[float, list[int]]]:
     ]
 
 
-def _lowest_in_slices(kernel: Program, leaves: Sequence[Tensor]) -> list[tuple[float, list[int]]]:
+def _lowest_in_slices(kernel: Program, leaves: Sequence[Tensor]) -> Ranking:
     shape = common_shape(leaves)
     if math.prod(shape) <= CPU_CHUNK:
         return _lowest(kernel.run(leaves)[0])
     dim = shape.index(max(shape))
     width = max(1, CPU_CHUNK * shape[dim] // math.prod(shape))
-    best: list[tuple[float, list[int]]] = []
+    best: Ranking = []
     for start, length in spans(shape[dim], width):
         slices = [x.narrow(dim, start, length) if x.shape[dim] > 1 else x for x in leaves]
         scores = kernel.run(slices)[0]

@@ -9,10 +9,9 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from .engine.layout import Sort
-from .scene import Scene
 from .syntax.formulas import And, Atom, Exists, Forall, Formula, Iff, Implies, Junction, Not, Truth
 from .syntax.terms import Variable
 
@@ -24,11 +23,13 @@ Clause = frozenset[Literal]
 Binding = Mapping[str, Hashable]
 
 
-def find_contradictions(scene: Scene, suspects: Sequence[str]) -> dict[str, list[str]]:
+def find_contradictions(
+    formulas: Mapping[str, Formula],
+    sorts: Mapping[str, Mapping[str, Sort]],
+    suspects: Iterable[str],
+) -> dict[str, list[str]]:
     """For each suspect that provably cannot hold where it applies, the rules that prevent it."""
-    formulas = {name: rule for name, rule in scene.rules.items() if isinstance(rule, Formula)}
-    chosen = [name for name in suspects if name in formulas][:MAX_SUSPECTS]
-    sorts = {name: scene.layout.sorts(rule) for name, rule in formulas.items()} if chosen else {}
+    chosen = list(itertools.islice(suspects, MAX_SUSPECTS))
     universals = {name: _opened(rule, Forall) for name, rule in formulas.items()}
     instances: dict[Hashable, list[tuple[str, Clause]]] = {}
     found = {}

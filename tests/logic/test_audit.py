@@ -105,3 +105,20 @@ def test_a_long_report_shows_its_findings_first():
     lines = str(kb.check(a=torch.arange(200) < 199)).splitlines()
     assert lines[1].split()[:2] == ["rule200", "FAILS"]
     assert lines[-1] == "and 150 more"
+
+
+def test_rules_of_one_form_get_the_findings_that_they_get_alone():
+    generator = torch.Generator().manual_seed(0)
+    truths = {name: torch.rand(2, 4, 3, generator=generator) for name in "ab"} | {
+        "c": torch.zeros(2, 4, 3)
+    }
+    texts = [
+        f"forall x: {p}(x, {i}) -> {q}(x, 0)" for p, q in ["ab", "ba", "ca", "ac"] for i in range(3)
+    ]
+
+    def findings(text):
+        kb = parse(text)
+        report = kb.check(**{name: truths[name] for name in kb.open_predicates})
+        return [(r.violations.tolist(), r.vacuous.tolist(), r.worst) for r in report.rules.values()]
+
+    assert findings("\n".join(texts)) == [findings(text)[0] for text in texts]

@@ -66,7 +66,7 @@ def _lower_formulas(planner: Planner, formulas: Mapping[str, Formula]) -> list[L
     blocks = []
     # Universal rules of different forms still share their last step, if it is the same mean.
     bodies: dict[WholeMean, list[tuple[list[str], Any]]] = defaultdict(list)
-    for names, formula, sorts in _merged(reader, formulas):
+    for names, formula, sorts in merged_rules(reader, formulas):
         reader.rule = names[0] if len(names) == 1 else f"{names[0]} (or one of its form)"
         axes = reader.axis(len(names)), *reader.batch
         with naming(names[0]):
@@ -100,7 +100,7 @@ def _joined(reader: Reader, blocks: Sequence[Any]) -> Any:
     return reader.do(_concatenate, *blocks)
 
 
-def _merged(
+def merged_rules(
     reader: Reader, formulas: Mapping[str, Formula]
 ) -> Iterator[tuple[list[str], Formula, dict[str, Sort]]]:
     """Groups of rules, each as one formula, with what its variables range over."""
