@@ -12,7 +12,8 @@ from ..logic import Constraint, KnowledgeBase, Signature
 from ..logic.constraint import Instance
 from ..logic.modes import ordinary_tensors
 from .given import Given, GivenBatch
-from .grounding import Facts, Grounding, Mask
+from .grounding import Facts, Grounding
+from .incidence import Mask
 from .layout import Layout
 from .network import GroundRule, Network
 from .problem import Problem

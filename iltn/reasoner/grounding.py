@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ..logic import Atom, Formula
 from .circuit import Layer
 from .groups import Groups
-from .incidence import Indices
+from .incidence import Indices, Mask, occurring
 from .layout import FALSE, TRUE, Layout
 from .network import GroundRule
 from .normal_form import Gate, Leaf, NormalForm
@@ -25,8 +24,6 @@ if TYPE_CHECKING:
 MOST_LITERALS = 1 << 26
 # Search grounds a clause with more bindings than this only as its answers break it.
 MOST_EAGER_BINDINGS = 1 << 17
-
-Mask = NDArray[np.bool_]
 
 
 class Facts:
@@ -93,15 +90,13 @@ class Grounding:
         if not self._parents:
             return GroundRule(self._name, partial=self._partial)
         roots, *deeper = (self._layer(depth) for depth in range(len(self._parents)))
-        nested = np.unique(deeper[0].parent) if deeper else roots.parent[:0]
-        clauses = roots.inputs.subset(
-            np.setdiff1d(np.arange(len(roots.parent)), nested, assume_unique=True)
-        )
+        nested = occurring(deeper[0].parent if deeper else roots.parent[:0], len(roots.parent))
+        clauses = roots.inputs.subset(~nested)
         rule = GroundRule(
             self._name, limits=[clauses.negated()], clauses=[clauses], partial=self._partial
         )
-        if len(nested):
-            below = deeper[0]._replace(parent=np.searchsorted(nested, deeper[0].parent))
+        if deeper:
+            below = deeper[0]._replace(parent=(nested.cumsum() - 1)[deeper[0].parent])
             rule.nested = [
                 Layer(roots.inputs.subset(nested), roots.parent[nested]),
                 below,
@@ -236,7 +231,7 @@ class Grounding:
             # An "or" of nothing is false, and needs a literal through which to say so.
             below = self._parents[depth + 1] if depth + 1 < len(self._parents) else []
             fed = np.concatenate([parent[:0], *below, *(gate for gate, _ in inputs)])
-            empty = np.setdiff1d(np.arange(len(parent)), fed)
+            empty = np.flatnonzero(~occurring(fed, len(parent)))
             inputs = [*inputs, (empty, np.full_like(empty, 2 * self._facts.add(torch.zeros(1, 1))))]
         span = 2 * self._facts.atoms
         # A literal repeated in a gate would hide that it is the gate's last chance.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..logic.semiring import MESSAGE_FLOOR
-from .incidence import Incidence, Indices
+from .incidence import Incidence, Indices, Mask, occurring
 from .layout import FALSE, TRUE
 
 
@@ -36,11 +36,11 @@ class Groups(NamedTuple):
         sizes = np.bincount(self.group, minlength=len(self.bound))
         return Groups(self.group, self.literal ^ 1, sizes - self.bound)
 
-    def subset(self, keep: Indices) -> Groups:
-        numbers = np.full(len(self.bound), -1)
-        numbers[keep] = np.arange(len(keep))
-        group = numbers[self.group]
-        return Groups(group[group >= 0], self.literal[group >= 0], self.bound[keep])
+    def subset(self, keep: Mask) -> Groups:
+        if keep.all():
+            return self
+        edges = keep[self.group]
+        return Groups((keep.cumsum() - 1)[self.group[edges]], self.literal[edges], self.bound[keep])
 
     def incidence(self, atoms: int, device: torch.device) -> Incidence:
         """From the rows of a flattened pair to the groups."""
@@ -58,7 +58,9 @@ class Limits:
         self.count, self.bound = groups.incidence(atoms, device), groups.column(device)
         self._sides = []
         for side in (FALSE, TRUE):
-            part = groups.subset(np.unique(groups.group[groups.literal & 1 == side]))
+            part = groups.subset(
+                occurring(groups.group[groups.literal & 1 == side], len(groups.bound))
+            )
             own = part.literal & 1 == side
             members = Incidence.of(
                 part.group[own], part.literal[own] >> 1, len(part.bound), atoms, device

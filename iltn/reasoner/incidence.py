@@ -11,6 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+def occurring(indices: Indices, count: int) -> Mask:
+    """Which of ``count`` numbers are among the indices. ``np.unique`` is far slower."""
+    return np.bincount(indices, minlength=count) > 0
 
 
 class Incidence:
@@ -63,9 +69,12 @@ class Incidence:
 
     @cached_property
     def _compressed(self) -> tuple[Tensor, Tensor]:
-        targets, order = self.target.sort(stable=True)
+        sources, targets = self.source, self.target
+        if (targets.diff() < 0).any():
+            targets, order = targets.sort(stable=True)
+            sources = sources.index_select(0, order)
         bounds = torch.arange(self.targets + 1, dtype=torch.int32, device=targets.device)
-        return self.source[order], torch.searchsorted(targets, bounds, out_int32=True)
+        return sources, torch.searchsorted(targets, bounds, out_int32=True)
 
 
 class _Product(torch.autograd.Function):

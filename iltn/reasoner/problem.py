@@ -55,6 +55,16 @@ class Problem:
         self.eliminate(decided)
         return self.layout.restrict(logits, decided[:, : self.layout.atoms])
 
+    def deduce(self, logits: Tensor) -> Tensor:
+        """Rule out until nothing moves. A sample that is contradictory is left as it was."""
+        decided, known = self.decided(logits), -1
+        while known < (known := int(decided.count_nonzero())):
+            self.eliminate(decided)
+        decided *= self.broken(decided) == 0
+        return torch.where(
+            logits.isinf(), logits, self.layout.restrict(logits, decided[:, : self.layout.atoms])
+        )
+
     def settled_at(self, logits: Tensor) -> Problem:
         """This problem, spared elimination if no step from these logits could rule anything out."""
         if not host_may_look(logits.device):

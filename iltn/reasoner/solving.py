@@ -58,39 +58,43 @@ class Solver:
         if not -inputs.size <= sample < inputs.size:
             raise IndexError(f"there is no sample {sample} in a batch of {inputs.size}")
         samples = slice(sample % inputs.size, sample % inputs.size + 1)
-        solution, guesser = self._solve_part(inputs, samples, None)
+        solution, guesser = self._solve_part(inputs, samples, None, forget=False)
         answer = inputs.layout.likeliest(inputs.layout.pack(solution.logits))[:, 0]
         roots = guesser.problem.decided(torch.add(*inputs.layout.sanitise(inputs.logits(samples))))
         return replay(guesser, roots, Status(int(solution.status)), answer)
 
     def _solve_part(
-        self, inputs: Inputs, samples: slice, progress: Progress
+        self, inputs: Inputs, samples: slice, progress: Progress, forget: bool = True
     ) -> tuple[Solution, Guesser]:
         """Search; if some rule is only partly grounded, ground what the answers break and repeat.
 
-        An answer that is best under some of the ground rules, and obeys them all, is best.
+        An answer that is best under some of the ground rules, and obeys them all, is best. With
+        ``forget``, what is proved becomes a hard clue, and the rules that proved it are dropped.
         """
         layout, given = inputs.layout, inputs.given.select(samples)
         evidence, emptied = layout.sanitise(inputs.logits(samples))
         generator = torch.Generator(inputs.device).manual_seed(self.seed)
         noise = draw_noise(layout, evidence.new_empty(layout.atoms, 1), generator)
-        weighed, seen = Evidence(layout, evidence), None
+        purpose: Purpose = "search" if self.effort.guess else "deduction"
+        problem = self.grounder(layout, given, evidence, purpose)
+        seen = np.zeros((2, layout.atoms), dtype=bool)
         while True:
-            purpose: Purpose = "search" if self.effort.guess else "deduction"
-            problem = self.grounder(layout, given, evidence, purpose, seen)
-            guesser = Guesser(problem, weighed, self.refine, self.commit, noise)
-            final = not problem.network.partial
-            solution, refuted = self._search(
-                inputs, samples, guesser, evidence + emptied, progress if final else None
-            )
-            if final:
-                return solution, guesser
+            guesser = Guesser(problem, Evidence(layout, evidence), self.refine, self.commit, noise)
+            if not problem.network.partial:
+                return self._search(inputs, samples, guesser, evidence + emptied, progress)[
+                    0
+                ], guesser
+            solution, refuted = self._search(inputs, samples, guesser, evidence + emptied, None)
             tried = torch.stack([refuted, ~refuted]).any(2).cpu().numpy()
-            if not tried.any() or (seen is not None and (tried <= seen).all()):
+            if (tried <= seen).all():
                 if progress is not None:
                     progress(len(solution.solved))
                 return solution, guesser
-            seen = tried if seen is None else tried | seen
+            seen |= tried
+            if forget:
+                evidence = problem.deduce(evidence)
+            impossible = layout.decided(evidence).flip(0).amin(2).cpu().numpy() > 0
+            problem = self.grounder(layout, given, evidence, purpose, seen & ~impossible)
 
     def _search(
         self, inputs: Inputs, samples: slice, guesser: Guesser, logits: Tensor, progress: Progress
