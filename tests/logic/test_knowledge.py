@@ -288,3 +288,9 @@ def test_a_grounding_that_does_not_fit_is_refused_with_its_cause(text, grounding
     with pytest.raises(GroundingError) as caught:
         parse(text)(**groundings)
     assert message in str(caught.value)
+
+
+def test_a_large_sparse_mask_selects_exactly_its_tuples():
+    kept, a = torch.rand(110, 110, 110) < 1e-4, torch.rand(110, 110, 110)
+    value = parse("forall x, y, z where kept(x, y, z): a(x, y, z)", p=1)(kept=kept, a=a).value
+    torch.testing.assert_close(value, a[kept].mean())

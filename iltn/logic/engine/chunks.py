@@ -86,8 +86,10 @@ def reduce_in_chunks(reduction: Reduction, *leaves: Tensor) -> Tensor:
     result_dim = dim + sum(other > dim for other in inner)
     slicing = _Slicing(function, dim, result_dim, shape[dim], width)
     # The compiler fuses each slice's steps, and decides for itself what to compute again.
-    run: Callable[..., Tensor] = _Sliced.forward if compiling else _Sliced.apply
-    result = run(slicing, *leaves)
+    if compiling:
+        result = torch.cat([function(*slices) for slices in slicing.slices(leaves)], result_dim)
+    else:
+        result = _Sliced.apply(slicing, *leaves)  # type: ignore[no-untyped-call]
     if dim not in dims:
         return result
     return reduction.mean(result, Axes((result_dim,)), reduction.p, reduction.tuples / inner_count)
@@ -99,6 +101,27 @@ def _has_parameters(kernel: Program, leaves: Sequence[Tensor]) -> bool:
     return bool(kernel.run(corners)[0].requires_grad)
 
 
+class Assembly:
+    """Joins the results of slices along ``dim``, or adds them up if that axis has ``size`` 1.
+
+    Each goes into the whole at once. Kept in a list, they would pin the freed slices between
+    them in the heap, and a process would grow by as much as the table that slicing avoids.
+    """
+
+    whole: Tensor
+
+    def __init__(self, dim: int, size: int) -> None:
+        self.dim, self.size = dim, size
+
+    def add(self, span: tuple[int, int], part: Tensor) -> None:
+        """Take the next slice's result."""
+        if span[0] == 0:
+            shape = list(part.shape)
+            shape[self.dim] = self.size
+            self.whole = part.new_zeros(shape)
+        (self.whole if self.size == 1 else self.whole.narrow(self.dim, *span)).add_(part)
+
+
 class _Slicing:
     """A function to run on slices along ``dim``, whose results lie along ``result_dim``."""
 
@@ -107,7 +130,7 @@ class _Slicing:
     ) -> None:
         self.function = function
         self.dim, self.result_dim = dim, result_dim
-        self.spans = spans(size, width)
+        self.size, self.spans = size, spans(size, width)
 
     def slices(self, leaves: Sequence[Tensor]) -> Iterator[list[Tensor]]:
         for span in self.spans:
@@ -133,7 +156,10 @@ class _Sliced(torch.autograd.Function):
 
     @staticmethod
     def forward(slicing: _Slicing, *leaves: Tensor) -> Tensor:
-        return torch.cat([slicing.function(*s) for s in slicing.slices(leaves)], slicing.result_dim)
+        result = Assembly(slicing.result_dim, slicing.size)
+        for span, slices in zip(slicing.spans, slicing.slices(leaves), strict=True):
+            result.add(span, slicing.function(*slices))
+        return result.whole
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -145,18 +171,14 @@ class _Sliced(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         slicing, leaves = ctx.slicing, ctx.saved_tensors
         places = [place for place, needs in enumerate(ctx.needs_input_grad[1:]) if needs]
-        parts: dict[int, list[Tensor]] = {place: [] for place in places}
+        parts = {place: Assembly(slicing.dim, leaves[place].shape[slicing.dim]) for place in places}
         for span, slices in zip(slicing.spans, slicing.slices(leaves), strict=True):
             chosen = [slices[place] for place in places]
             upstream = gradient.narrow(slicing.result_dim, *span)
             found = pull_back(slicing.of_some(slices, places), chosen, upstream)
             for place, part in zip(places, found, strict=True):
-                shared = parts[place] and leaves[place].shape[slicing.dim] == 1
-                parts[place].append(parts[place].pop() + part if shared else part)
-        return None, *[
-            torch.cat(parts[place], slicing.dim) if place in parts else None
-            for place in range(len(leaves))
-        ]
+                parts[place].add(span, part)
+        return None, *[parts[i].whole if i in parts else None for i in range(len(leaves))]
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:

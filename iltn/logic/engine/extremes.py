@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..means import Axes, power_mean
 from ..semantics import extreme_and_hits
-from .chunks import chunk_size, spans
+from .chunks import Assembly, chunk_size, spans
 from .values import common_shape
 
 #: One tuple gives out this much, so that up to so many tied operands each get a whole number.
@@ -76,7 +76,9 @@ def _weights(leaves: list[Tensor], operands: int, lowest: bool, dims: list[int])
     if torch.compiler.is_compiling():  # It would otherwise compile every slice.
         width = shape[dim]
     whole_share = leaves[0].new_full((), WHOLE_SHARE)
-    parts: list[list[Tensor]] = [[] for _ in range(operands)]
+    parts = [
+        Assembly(dim, leaf.shape[dim] if dim in dims else shape[dim]) for leaf in leaves[:operands]
+    ]
     for span in spans(shape[dim], width):
         slices = [leaf.narrow(dim, *span) if leaf.shape[dim] > 1 else leaf for leaf in leaves]
         hits = extreme_and_hits(slices[:operands], lowest)[1]
@@ -86,8 +88,8 @@ def _weights(leaves: list[Tensor], operands: int, lowest: bool, dims: list[int])
         for leaf, hit, found in zip(leaves, hits, parts, strict=False):
             lacks = [other for other in dims if leaf.shape[other] == 1]
             weight = (hit * share).sum(lacks, keepdim=True) if lacks else hit * share
-            found.append(found.pop() + weight if found and dim in lacks else weight)
-    return [torch.cat(found, dim).contiguous() for found in parts]
+            found.add(span, weight)
+    return [found.whole for found in parts]
 
 
 # Compiled, the weights take a table of all tuples and five times as long, so they stay eager.

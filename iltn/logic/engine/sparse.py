@@ -95,7 +95,12 @@ def join(keys: Tensor, rows: Tensor, radices: tuple[int, ...], *columns: Tensor)
 
 def select(mask: Tensor) -> Tensor:
     """The places ``[selected, axes]`` at which a mask holds."""
-    return mask.nonzero()
+    if mask.dim() < 2 or mask.numel() < 2**20:
+        return mask.nonzero()
+    # Finding the rows that have anything is many times faster than listing every entry.
+    rows = mask.view(torch.uint8).amax(-1).nonzero()
+    found = mask[rows.unbind(1)].nonzero()
+    return torch.cat([rows[found[:, 0]], found[:, 1:]], 1)
 
 
 def solutions(values: Tensor, rank: int, size: int) -> Tensor:
