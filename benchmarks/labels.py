@@ -1,12 +1,14 @@
 """Label rules as a loss, beside DeepLog and pysignet where they are installed (Python 3.12).
 
-All three compute the same number: minus the mean log of each clause's product truth.
+All three compute the same number, the mean chance that a clause is broken. Log semantics, which
+the peers lack and which costs more, is set beside the same runs of theirs.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib.util
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,9 +31,9 @@ def as_text(cnf: Cnf) -> str:
     )
 
 
-def ours(kb: iltn.KnowledgeBase) -> Loss:
-    logarithmic = kb.with_semantics("log")
-    return lambda logits: logarithmic(label=iltn.Logits(logits)).loss.mean()  # type: ignore[no-any-return]
+def ours(kb: iltn.KnowledgeBase, semantics: str) -> Loss:
+    kb = kb.with_semantics(semantics, p=1)
+    return lambda logits: kb(label=iltn.Logits(logits)).loss.mean()
 
 
 def deeplog_loss(cnf: Cnf, device: torch.device) -> Loss:
@@ -48,7 +50,7 @@ def deeplog_loss(cnf: Cnf, device: torch.device) -> Loss:
     module = deeplog.Compiler().compile(formulas).to(device)
     inputs = [deeplog.with_structure((f"v{v + 1}",), "probability") for v in range(cnf.variables)]
     module = deeplog.reshape(module, input=deeplog.SymTensor(inputs))
-    return lambda logits: -(-module(logits.sigmoid())).log1p().mean()  # type: ignore[no-any-return]
+    return lambda logits: module(logits.sigmoid()).mean()  # type: ignore[no-any-return]
 
 
 def pysignet_loss(cnf: Cnf, device: torch.device) -> Loss:
@@ -56,15 +58,23 @@ def pysignet_loss(cnf: Cnf, device: torch.device) -> Loss:
     import sympy
     from pysignet.tnorms import SProductTNorm
 
+    class MeanOfClauses(SProductTNorm):  # type: ignore[misc]
+        def conjunction(self, values: Tensor) -> Tensor:
+            return values.mean(0)
+
     x = pysignet.Variable("X")
     atoms = {v: pysignet.Symbol(f"P{v}")(x) for v in range(1, cnf.variables + 1)}
     clauses = [sympy.Or(*(atoms[v] if v > 0 else ~atoms[-v] for v in c)) for c in cnf.clauses]
-    columns = {f"P{v}": lambda truths, v=v: truths[:, v - 1] for v in atoms}
-    logic = pysignet.logic_to_loss(sympy.And(*clauses), columns, tnorm=SProductTNorm())
+
+    def column(index: int) -> Loss:
+        return lambda truths: truths[:, index]
+
+    columns = {f"P{v}": column(v - 1) for v in atoms}
+    logic = pysignet.logic_to_loss(sympy.And(*clauses), columns, tnorm=MeanOfClauses())
 
     def loss(logits: Tensor) -> Tensor:
-        options = {"quantify": "none", "reduction": "mean", "post_processing": "log"}
-        return logic.loss(X=logits.sigmoid(), **options) / len(clauses)  # type: ignore[no-any-return]
+        options = {"quantify": "none", "reduction": "mean", "post_processing": "linear"}
+        return logic.loss(X=logits.sigmoid(), **options)  # type: ignore[no-any-return]
 
     return loss
 
@@ -85,13 +95,13 @@ def cases(settings: Settings) -> Iterator[Case]:
             "text": iltn.parse(as_text(cnf)),
         }
         for batch in (128, settings.size(4096, 2)):
-            # Mostly false, as labels are. Otherwise pysignet's product underflows.
-            logits = (
-                torch.randn(batch, cnf.variables, device=settings.device) - 2
-            ).requires_grad_()
+            logits = torch.randn(batch, cnf.variables, device=settings.device, requires_grad=True)
             peers = {
                 p: with_gradients(functools.partial(f, logits), [logits]) for p, f in losses.items()
             }
-            for interface, kb in interfaces.items():
-                run = with_gradients(functools.partial(ours(kb), logits), [logits])
-                yield Case(f"{name}, {interface}, batch {batch}", run, peers, same_gradients)
+            for (interface, kb), semantics in itertools.product(
+                interfaces.items(), ("product", "log")
+            ):
+                run = with_gradients(functools.partial(ours(kb, semantics), logits), [logits])
+                compare = same_gradients if semantics == "product" else None
+                yield Case(f"{name}, {interface}, {semantics}, batch {batch}", run, peers, compare)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .constraint import Constraint, Instance, Signature
+from .modes import host_may_look
 from .semiring import LOG, PROBABILITY, Semiring, log_odds
 
 if TYPE_CHECKING:
@@ -66,7 +68,7 @@ class Counts(Constraint):
         lengths = np.array([len(group) for group in self.groups], dtype=np.int64)
         starts = lengths.cumsum() - lengths
         # Groups of like length share a table, so one long group does not widen all the others.
-        classes = np.ceil(np.log2(np.maximum(lengths, 1)) / 2)
+        classes = np.searchsorted(2 * 4 ** np.arange(16), lengths)
         tables = []
         for members in (np.flatnonzero(classes == kind) for kind in np.unique(classes)):
             slots = np.arange(max(lengths[members].max(), 1))[:, None]
@@ -86,27 +88,29 @@ class Counts(Constraint):
         return self.at_least == 1 and self.at_most is None
 
     def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
+        if self.is_clauses and semantics.name == "product":
+            falses = self._tables(1 - truths, truths, 1.0)
+            return 1 - _joined([_fold(torch.mul, false) for false in falses])
         trues = self._tables(truths, 1 - truths, 0.0)
-        if self.is_clauses:
-            return self._in_order([_disjoin(true, semantics) for true in trues])
-        if self.at_most == 1 and semantics.name != "product":
-            found = [_disjoin(true, semantics) for true in trues if self.at_least]
-            return torch.cat([*found, *self._no_two(trues, semantics)]).T
-        return self._in_order([self._chance(true, 1 - true, PROBABILITY) for true in trues])
+        if semantics.name != "product" and (self.is_clauses or self.at_most == 1):
+            found = [_fold(semantics.disjoin, true) for true in trues if self.at_least]
+            return _joined([*found, *(self._no_two(trues, semantics) if self.at_most else ())])
+        return _joined([self._chance(true, 1 - true, PROBABILITY) for true in trues])
 
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
-        tables = zip(
-            self._tables(log_true, log_false, -math.inf),
-            self._tables(log_false, log_true, 0.0),
-            strict=True,
-        )
-        return self._in_order([self._log_chance(true, false) for true, false in tables]).clamp(
-            max=0
-        )
+        falses = self._tables(log_false, log_true, 0.0)
+        if self.is_clauses and log_true.is_cpu and host_may_look(log_true.device):
+            # Much quicker, and as exact unless some clause's probability underflows.
+            fails = _joined([false.sum(0) for false in falses])
+            if fails.numel() and fails.detach().amax() < -1e-15:
+                return fails.expm1().neg().log()
+        tables = zip(self._tables(log_true, log_false, -math.inf), falses, strict=True)
+        return _joined([self._log_chance(true, false) for true, false in tables]).clamp(max=0)
 
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
-        trues = self._tables(atoms, ~atoms, False)
-        return self._allows(self._in_order([true.sum(0, dtype=torch.int32) for true in trues]))
+        counts = [true.sum(0, dtype=torch.int32) for true in self._tables(atoms, ~atoms, False)]
+        allowed = self._allows(_joined(counts))
+        return allowed if len(counts) == 1 else allowed.T.index_select(0, self._order).T
 
     def describe(self, ground: int) -> str:
         names = (
@@ -134,12 +138,14 @@ class Counts(Constraint):
         batch, atoms = len(positive), self.signature.atoms
         rows = [side.reshape(batch, atoms).T for side in (positive, negative)]
         values = torch.cat([*rows, positive.new_full((1, batch), padding)])
-        shapes = self._table_shapes
-        parts = values.index_select(0, self._padded).split([math.prod(size) for size in shapes])
-        return [part.view(*shape, batch) for part, shape in zip(parts, shapes, strict=True)]
+        return [
+            values.index_select(0, table.view(-1)).view(*table.shape, batch)
+            for table in self._indices()
+        ]
 
-    def _in_order(self, tables: list[Tensor]) -> Tensor:
-        return (tables[0] if len(tables) == 1 else torch.cat(tables).index_select(0, self._order)).T
+    def _indices(self) -> list[Tensor]:
+        parts = self._padded.split([math.prod(shape) for shape in self._table_shapes])
+        return [part.view(shape) for part, shape in zip(parts, self._table_shapes, strict=True)]
 
     def _allows(self, count: Tensor) -> Tensor:
         enough = count >= self.at_least
@@ -178,23 +184,26 @@ class Counts(Constraint):
         return LOG.total(ways, 0)
 
     def _no_two(self, trues: list[Tensor], semantics: Semantics) -> Iterator[Tensor]:
-        tables = self._padded.split([math.prod(shape) for shape in self._table_shapes])
-        for true, table in zip(trues, tables, strict=True):
+        for true, table in zip(trues, self._indices(), strict=True):
             first, second = torch.triu_indices(len(true), len(true), 1, device=true.device)
             both = semantics.conjoin(true.index_select(0, first), true.index_select(0, second))
             pairs = (1 - both).flatten(0, 1)
-            if len({len(group) for group in self.groups}) > len(trues):
+            if len(self._padded) > len(self.literals):
                 # Pairs with padding always hold, and would dilute the mean.
-                real = table.view(true.shape[:2])[second] < 2 * self.signature.atoms
+                real = table[second] < 2 * self.signature.atoms
                 pairs = pairs[real.flatten()]
             yield pairs
 
 
-def _disjoin(truths: Tensor, semantics: Semantics) -> Tensor:
-    """Join the first axis by halves: few operations, and the disjunction is associative."""
-    while len(truths) > 1:
-        half = len(truths) // 2
-        first, second, odd = truths.split([half, half, len(truths) - 2 * half])
-        joined = semantics.disjoin(first, second)
-        truths = torch.cat([joined, odd]) if len(odd) else joined
-    return truths.squeeze(0)
+def _joined(tables: list[Tensor]) -> Tensor:
+    """``[B, groups]``, table after table. Only the exact check needs the groups in order."""
+    return (tables[0] if len(tables) == 1 else torch.cat(tables)).T
+
+
+def _fold(join: Callable[[Tensor, Tensor], Tensor], values: Tensor) -> Tensor:
+    """Reduce the first axis with an associative operator, by halves while it is long."""
+    while len(values) > 4:
+        half = len(values) // 2
+        first, second, odd = values.split([half, half, len(values) - 2 * half])
+        values = torch.cat([join(first, second), odd]) if len(odd) else join(first, second)
+    return functools.reduce(join, values.unbind())

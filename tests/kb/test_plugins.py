@@ -117,3 +117,10 @@ def test_counting_plugins_print_as_text_that_parses_back(kb):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises((ValueError, TypeError), match=message):
         build()
+
+
+def test_a_hopeless_clause_keeps_its_log_truth_and_gradient():
+    logits = torch.tensor([[-300.0, -300.0], [0.0, 0.0]], requires_grad=True)
+    loss = plugins.clauses([[1, 2]]).with_semantics("log")(label=iltn.Logits(logits)).loss
+    torch.testing.assert_close(loss, torch.tensor([300 - math.log(2), -math.log(0.75)]))
+    assert torch.autograd.grad(loss[0], logits)[0][0].tolist() == pytest.approx([-0.5, -0.5])
