@@ -28,6 +28,7 @@ class Puzzles:
         first_digit: The digit with which value 0 is written.
         cages: Each puzzle's cages, if it is a KenKen.
         grade: The tier of strategies that they need.
+        proper: Whether a solver may count on the clues alone having exactly one solution.
     """
 
     cells: Tensor
@@ -36,6 +37,7 @@ class Puzzles:
     first_digit: int = 1
     cages: list[list[Cage]] = field(default_factory=list)
     grade: iltn.kb.Tier = "easy"
+    proper: bool = False
 
     def __len__(self) -> int:
         return len(self.clues)

@@ -55,7 +55,9 @@ def generate_axis(
     easy = graded_sudokus(train_count, EASY_CLUES, GRADES[:1], rng)["easy"]
     minimal = graded_sudokus(test_count, 0, GRADES, rng)
     names = zip(("rule_easy", "rule_moderate", "rule"), GRADES, strict=True)
-    tests = {test: replace(write_test(minimal[tier]), grade=tier) for test, tier in names}
+    tests = {
+        test: replace(write_test(minimal[tier]), grade=tier, proper=True) for test, tier in names
+    }
     return Axis(name, write(easy, seen), tests)
 
 

@@ -12,6 +12,7 @@ from ..puzzles.grids import clue_logits
 from ..puzzles.handwriting import has_ink
 from .data import Puzzles
 from .perception import DIMENSIONS, Encoder, IsDigit
+from .uniqueness import reread
 
 Beliefs = dict[str, Tensor]
 
@@ -143,7 +144,11 @@ class Full(Iterative):
     def answer(self, puzzles: Puzzles) -> dict[str, Tensor]:
         logits, rules, given = self(puzzles.cells), puzzles.rules(), puzzles.given
         answers = self.controls(rules, {"value": logits}, given)
-        read = logits.argmax(-1).masked_fill(~has_ink(puzzles.cells), -1)
+        shown = has_ink(puzzles.cells)
+        if puzzles.proper:
+            answers["no_rereading"] = answers["full"]
+            answers["full"] = reread(self.under(rules), logits, answers["full"], shown)
+        read = logits.argmax(-1).masked_fill(~shown, -1)
         answers["read_then_solve"] = self.under(rules).solve(clue_logits(read), given).assignment
         if puzzles.grade != "easy":
             versed = self.under(puzzles.rules(puzzles.grade))

@@ -20,6 +20,7 @@ from examples.study.glyphs import straighten
 from examples.study.published import read_axis
 from examples.study.scoring import score
 from examples.study.training import Setup, atomically, fit, rate_share, seed_torch
+from examples.study.uniqueness import reread
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +119,18 @@ def test_knowing_only_which_clues_are_alike_solves_a_grid(axes):
     beliefs = first_beliefs(5 * symbols @ symbols.mT, puzzles.clues >= 0)
     solution = iltn.Reasoner(puzzles.rules() + iltn.parse(SAME_SYMBOL)).solve(beliefs)
     assert score(solution.assignment["value"], puzzles, any_naming=True)["solved"] == [1, 1, 1]
+
+
+def test_a_misread_clue_that_breaks_no_rule_is_caught_by_uniqueness():
+    (puzzle,), (solution,) = sudokus(1, 0, random.Random(0))
+    reasoner, shown = iltn.Reasoner(iltn.kb.sudoku(9)), puzzle >= 0
+    logits = 20.0 * one_hot(solution) * shown[..., None]
+    row, column = shown.nonzero()[0]
+    # The puzzle is minimal, so some other digit fits this cell too. Perception prefers any of them.
+    logits[row, column] = -1.0 * one_hot(solution[row, column], 9)
+    fooled = reasoner.solve(logits[None]).assignment
+    assert not fooled[0].equal(solution)
+    assert reread(reasoner, logits[None], fooled, shown[None])[0].equal(solution)
 
 
 def test_straightening_brings_a_shifted_glyph_back():
