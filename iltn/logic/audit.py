@@ -15,6 +15,7 @@ from .engine.batching import RULES
 from .engine.chunks import CPU_CHUNK, require_time, spans
 from .engine.frames import Frame
 from .engine.layout import Sort
+from .engine.one_of import one_of_rules
 from .engine.planner import Planner
 from .engine.program import Program, split_kernel
 from .engine.reduction import Averager, Region
@@ -36,9 +37,13 @@ Ranking = list[tuple[float, list[int]]]
 def audit(scene: Scene) -> Report:
     """Check every rule of a scene."""
     reader, planner = scene.reader, scene.planner
-    exact, fuzzy = (lower_rules(evaluator, scene.rules) for evaluator in (planner.crisp, planner))
+    rules = {**dict(one_of_rules(scene.layout)), **scene.rules}
+    exact, fuzzy = (lower_rules(evaluator, rules) for evaluator in (planner.crisp, planner))
     holds, values = scene.compute([exact.values, fuzzy.values])
     truths = planner.semantics.decode(values)
+    if fuzzy.names != exact.names:
+        rows = {name: row for row, name in enumerate(fuzzy.names)}
+        truths = truths[[rows[name] for name in exact.names]]
     columns = holds, truths, (~holds).long(), torch.zeros_like(holds)
     found = {name: RuleReport(*row) for name, *row in zip(exact.names, *columns, strict=True)}
     # Under Boolean semantics every violation is equally false, so the product ranks them.
@@ -56,14 +61,16 @@ def audit(scene: Scene) -> Report:
                 applies = planner.crisp.truth(_applies(formula), frame)
                 for report, row in zip(reports, ~_by_rule(scene, applies, frame), strict=True):
                     report.vacuous = row
-    for name, rule in scene.rules.items():
+    for name, rule in rules.items():
         if isinstance(rule, Constraint) and not found[name].holds.all():
             reader.rule = name
             _inspect_constraint(scene, rule, found[name])
     suspects = (name for name in formulas if found[name].verdict != "holds")
     for name, others in find_contradictions(formulas, sorts, suspects).items():
         found[name].contradicts = others
-    return Report(holds.all(0), {name: found[name] for name in scene.rules})
+    # A declaration gets a row only if it is broken.
+    shown = (name for name in rules if name in scene.rules or not found[name].holds.all())
+    return Report(holds.all(0), {name: found[name] for name in shown})
 
 
 def _by_rule(scene: Scene, value: Value, frame: Frame) -> Tensor:

@@ -42,7 +42,6 @@ class Counts(Constraint):
     """
 
     _padded: Tensor
-    _order: Tensor
 
     def __init__(
         self,
@@ -78,9 +77,10 @@ class Counts(Constraint):
         self._table_shapes = [table.shape for table in tables]
         self.literals, self.lengths = literals, lengths
         padded = np.concatenate([table.ravel() for table in tables])
-        order = classes.argsort(kind="stable").argsort()
+        self._ragged = len(padded) > len(literals)
+        #: The group that each ground constraint is.
+        self.order: list[int] = classes.argsort(kind="stable").tolist()
         self.register_buffer("_padded", torch.from_numpy(padded), persistent=False)
-        self.register_buffer("_order", torch.from_numpy(order), persistent=False)
 
     @property
     def is_clauses(self) -> bool:
@@ -109,13 +109,12 @@ class Counts(Constraint):
 
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         counts = [true.sum(0, dtype=torch.int32) for true in self._tables(atoms, ~atoms, False)]
-        allowed = self._allows(_joined(counts))
-        return allowed if len(counts) == 1 else allowed.T.index_select(0, self._order).T
+        return self._allows(_joined(counts))
 
     def describe(self, ground: int) -> str:
         names = (
             ("~" if literal < 0 else "") + self.signature.atom_name(abs(literal) - 1)
-            for literal in self.groups[ground]
+            for literal in self.groups[self.order[ground]]
         )
         return "{" + ", ".join(names) + "}"
 
@@ -188,7 +187,7 @@ class Counts(Constraint):
             first, second = torch.triu_indices(len(true), len(true), 1, device=true.device)
             both = semantics.conjoin(true.index_select(0, first), true.index_select(0, second))
             pairs = (1 - both).flatten(0, 1)
-            if len(self._padded) > len(self.literals):
+            if self._ragged:
                 # Pairs with padding always hold, and would dilute the mean.
                 real = table[second] < 2 * self.signature.atoms
                 pairs = pairs[real.flatten()]
@@ -196,7 +195,7 @@ class Counts(Constraint):
 
 
 def _joined(tables: list[Tensor]) -> Tensor:
-    """``[B, groups]``, table after table. Only the exact check needs the groups in order."""
+    """``[B, groups]``, table after table."""
     return (tables[0] if len(tables) == 1 else torch.cat(tables)).T
 
 

@@ -117,6 +117,10 @@ class RuleScene:
         If an argument depends on a batched tensor, the indices have the batch axes in front.
         """
         reader, layout = self.scene.reader, self.scene.layout
+        with naming(self.name):
+            fixed = layout.fixed_index(atom)
+        if fixed is not None:
+            return (), torch.tensor(fixed)
         frame, axes = self._open(atom)
         flat = Value(reader.constant(0))
         with naming(self.name):

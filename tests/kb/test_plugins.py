@@ -124,3 +124,45 @@ def test_a_hopeless_clause_keeps_its_log_truth_and_gradient():
     loss = plugins.clauses([[1, 2]]).with_semantics("log")(label=iltn.Logits(logits)).loss
     torch.testing.assert_close(loss, torch.tensor([300 - math.log(2), -math.log(0.75)]))
     assert torch.autograd.grad(loss[0], logits)[0][0].tolist() == pytest.approx([-0.5, -0.5])
+
+
+def test_a_cell_with_two_values_or_none_fails_the_check():
+    # Every row and column has each value once, but the first cell has both and its neighbour none.
+    truths = torch.tensor([[[1.0, 1], [0, 0]], [[0, 0], [1, 1]]])
+    report = plugins.latin_square(2).check(value=truths)
+    assert not plugins.latin_square(2).holds(value=truths)
+    assert report["rows"].holds
+    assert report["value is one-of"].violations == 4
+    assert "value(0, 1, _)" in [example.where for example in report["value is one-of"].worst]
+
+
+def test_the_audit_names_the_right_clause_among_long_and_short_ones():
+    report = plugins.clauses([[1, 2, 3, 4], [-1], [1, 2, -5], [2, 5]]).check(
+        label=torch.tensor([0.1, 0.2, 0.9, 0.1, 0.8])
+    )
+    (example,) = report["clauses"].worst
+    assert example.where == "{label(0), label(1), ~label(4)}"
+    assert example.truth == pytest.approx(1 - 0.9 * 0.8 * 0.8)
+
+
+@pytest.mark.parametrize("semantics", ["product", "log", "boolean"])
+def test_many_text_clauses_have_the_values_that_each_has_alone(semantics):
+    rng = random.Random(0)
+    forms = ["{} | ~{}", "{} & {} -> {} | {}", "~({} & {} & ~{})", "{}", "{} & {}", "{} <-> {}"]
+    lines = [
+        f"r{i}: "
+        + rng.choice(forms).format(
+            *(f"t({rng.randrange(2)}, {rng.randrange(3)})" for _ in range(4))
+        )
+        for i in range(30)
+    ]
+    kb, given = (
+        iltn.parse("\n".join(lines), semantics=semantics),
+        {"t": iltn.Logits(torch.randn(4, 2, 3))},
+    )
+    together, report = kb(**given).axioms, kb.check(**given)
+    for i, line in enumerate(lines):
+        alone = iltn.parse(line, semantics=semantics)
+        torch.testing.assert_close(together[f"r{i}"], alone(**given).value)
+        torch.testing.assert_close(report[f"r{i}"].truth, alone(**given).value)
+        assert torch.equal(report[f"r{i}"].holds, alone.holds(**given))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ..groundings import Facts, GroundingError, Reading
-from ..syntax.formulas import Compare, Formula, Quantified
+from ..syntax.formulas import Atom, Compare, Formula, Quantified
 from ..syntax.names import suggestion
 from ..syntax.terms import Constant, Number, Term, Variable
 from ..vocabulary import Slot, Vocabulary, slots, variable_domains
@@ -86,6 +86,15 @@ class Layout:
                 hint = "; if it is a variable, no quantifier binds it"
             raise GroundingError(f"{name} has no grounding{hint or f'; pass {name}=...'}")
         return self.specs[name]
+
+    def is_table(self, name: str) -> bool:
+        """Whether a symbol is grounded by a tensor."""
+        return name in self.specs and self.specs[name].kind == "tensor"
+
+    def sample_shape(self, name: str) -> tuple[int, ...]:
+        """A table's shape without its batch axes."""
+        shape = self.specs[name].shape
+        return shape[len(shape) - self.vocabulary.symbols[name].rank :]
 
     def reading(self, name: str) -> Reading:
         """How a predicate is read, once its declaration is taken into account."""
@@ -168,6 +177,17 @@ class Layout:
             return None
         require_position(position, what, self.slot_size(slot))
         return position
+
+    def fixed_index(self, atom: Atom) -> int | None:
+        """The flat index of an atom of a table, if all its arguments are fixed positions."""
+        if not self.is_table(atom.predicate):
+            return None
+        index = 0
+        for (slot, term), size in zip(slots(atom), self.sample_shape(atom.predicate), strict=True):
+            if (position := self.fixed_position(slot, term)) is None:
+                return None
+            index = index * size + position
+        return index
 
     def domain(self, name: str) -> Sort | None:
         """A domain, or a variable that has rows of its own; ``None`` if its size is unknown."""

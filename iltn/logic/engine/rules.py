@@ -18,8 +18,10 @@ from ..syntax.formulas import Formula
 from ..vocabulary import naming
 from . import scales
 from .batching import RULES, Batcher
+from .clauses import clause_tables
 from .frames import Frame
 from .layout import Sort
+from .one_of import one_of_rules
 from .planner import Planner
 from .program import Ref
 from .reader import Reader
@@ -42,7 +44,15 @@ def lower_rules(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> 
     """Record the steps that evaluate every rule."""
     reader, semantics = planner.reader, planner.semantics
     formulas = {name: rule for name, rule in rules.items() if isinstance(rule, Formula)}
-    blocks = _lower_formulas(planner, formulas)
+    blocks = []
+    for names, table in clause_tables(reader.layout, formulas, semantics):
+        reader.rule = f"{names[0]} (or another clause)"
+        grounds = lower_constraint(reader, table.to(reader.device), semantics)
+        values = reader.do(torch.movedim, grounds, -1, 0)
+        blocks.append(Lowered(names, reader.do(semantics.error, values), values))
+        for name in names:
+            del formulas[name]
+    blocks += _lower_formulas(planner, formulas)
     for name, rule in rules.items():
         if isinstance(rule, Constraint):
             reader.rule = name
@@ -212,7 +222,8 @@ def lower_satisfaction(
 
 def lower_holds(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Any:
     """Record whether every rule holds exactly."""
-    return planner.reader.do(torch.all, lower_rules(planner.crisp, rules).values, 0)
+    checked = {**dict(one_of_rules(planner.reader.layout)), **rules}
+    return planner.reader.do(torch.all, lower_rules(planner.crisp, checked).values, 0)
 
 
 def _weight_vector(reader: Reader, weights: Sequence[Any]) -> Any:
