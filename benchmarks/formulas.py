@@ -1,45 +1,33 @@
-"""Formulas beside LTNtorch: forward and backward, on the same inputs, with the same values.
-
-    python -m benchmarks.formulas [--quick] [--compiled] [--large] [--only TEXT]
-
-Times are CPU seconds on one thread, the best of several runs. Memory is the most that tensors
-held at once during one run, from the profiler's record of allocations.
-"""
+"""Formulas beside LTNtorch: forward and backward, on the same inputs, with the same values."""
 
 from __future__ import annotations
 
-import argparse
-import os
-import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import ltn
 import torch
 from ltn import fuzzy_ops
 from torch import Tensor, nn
 
-from iltn.logic import MLP, Classifier, KnowledgeBase, parse
+from iltn import MLP, Classifier, KnowledgeBase, Predicate, Variable, forall, parse
+
+from .measure import Case, Settings, same_gradients, with_gradients
 
 TRANSITIVE = "forall x, y, z{guard}: r(x, y) & r(y, z) -> r(x, z)"
 
 
-class Case(NamedTuple):
+def beside(
+    name: str,
+    ours: Callable[[], Tensor],
+    peer: Callable[[], Tensor] | None,
+    parameters: Sequence[Tensor],
+) -> Case:
     """One satisfaction, computed by each library, and the tensors that it is trained on."""
-
-    name: str
-    ours: Callable[[], Tensor]
-    peer: Callable[[], Tensor] | None
-    parameters: Sequence[Tensor]
-
-
-class Result(NamedTuple):
-    """Seconds and peak bytes of one forward and backward pass, and what it computed."""
-
-    seconds: float
-    peak: int
-    value: Tensor
-    gradients: Sequence[Tensor]
+    peers = {} if peer is None else {"LTNtorch": with_gradients(peer, parameters)}
+    return Case(name, with_gradients(ours, parameters), peers, same_gradients)
 
 
 class Peer:
@@ -96,7 +84,8 @@ def transitivity(semantics: str, size: int, *, compiled: bool = False, guard: st
     name = (
         f"guard as {guard}" if guard else f"clause, {semantics}{', compiled' if compiled else ''}"
     )
-    return Case(f"{name}, n={size}", lambda: run(table), peer if size <= 400 else None, [table])
+    case = beside(f"{name}, n={size}", lambda: run(table), peer if size <= 400 else None, [table])
+    return replace(case, compiles=compiled)
 
 
 def symmetry(size: int) -> Case:
@@ -112,7 +101,7 @@ def symmetry(size: int) -> Case:
         x, y = (ltn.Variable(name, people.weight) for name in "xy")
         return ops.forall([x, y], ops.implies(near(x, y), near(y, x))).value
 
-    return Case(f"symmetry of an MLP, n={size}", lambda: kb().value, peer, list(kb.parameters()))
+    return beside(f"symmetry of an MLP, n={size}", lambda: kb().value, peer, list(kb.parameters()))
 
 
 def label_rules(*, separate: bool) -> Case:
@@ -148,10 +137,10 @@ def label_rules(*, separate: bool) -> Case:
         return ops.all(*[ops.forall(x, rule) for rule in rules])
 
     name = f"26 rules, 20 {'tensors' if separate else 'labels'}, batch 128"
-    return Case(name, ours, peer, [logits])
+    return beside(name, ours, peer, [logits])
 
 
-def two_rules(*, network: bool) -> Case:
+def two_rules(*, network: bool = False, text: bool = True) -> Case:
     """Positive and negative examples of one predicate, or two rules over given truths."""
     ops = Peer()
     if network:
@@ -165,9 +154,13 @@ def two_rules(*, network: bool) -> Case:
             return ops.all(ops.forall(x, predicate(x)), ops.forall(y, ops.negate(predicate(y))))
 
         name = "two rules, a network, 64 rows"
-        return Case(name, lambda: kb(**rows).value, examples, list(layers.parameters()))
+        return beside(name, lambda: kb(**rows).value, examples, list(layers.parameters()))
     truths = {name: torch.rand(64, requires_grad=True) for name in "abc"}
     kb = parse("forall x: a(x) -> b(x); forall x: ~(b(x) & c(x))")
+    if not text:
+        row = Variable("x")
+        first, second, third = (Predicate(name)(row) for name in "abc")
+        kb = KnowledgeBase([forall(row, first >> second), forall(row, ~(second & third))])
     a, b, c = (ltn.Predicate(func=lambda i, t=t: t[i[:, 0]]) for t in truths.values())
     x = ltn.Variable("x", torch.arange(64))
 
@@ -175,81 +168,28 @@ def two_rules(*, network: bool) -> Case:
         rules = ops.implies(a(x), b(x)), ops.negate(ops.conjoin(b(x), c(x)))
         return ops.all(*[ops.forall(x, rule) for rule in rules])
 
-    return Case("two rules, 64 rows", lambda: kb(**truths).value, peer, list(truths.values()))
+    name = f"two rules, {'text' if text else 'Python'}, 64 rows"
+    return beside(name, lambda: kb(**truths).value, peer, list(truths.values()))
 
 
-def cases(size: int, *, compiled: bool = False, large: bool = False) -> Iterator[Case]:
-    """Every case, with domains of this size. LTNtorch has no memory for the large ones."""
-    torch.manual_seed(0)
+def cases(settings: Settings) -> Iterator[Case]:
+    """LTNtorch has no memory for the largest."""
+    size, builders = settings.size(300, 20), []
     for semantics, largest in {"product": 2000, "lukasiewicz": 1000, "godel": 1000}.items():
-        yield transitivity(semantics, size)
-        if compiled:
-            yield transitivity(semantics, size, compiled=True)
-        if large:
-            yield transitivity(semantics, largest)
-    yield transitivity("product", size, guard="text")
-    yield transitivity("product", size, guard="mask")
-    yield symmetry(size)
-    yield label_rules(separate=False)
-    yield label_rules(separate=True)
-    yield two_rules(network=False)
-    yield two_rules(network=True)
-
-
-def measure(run: Callable[[], Tensor], parameters: Sequence[Tensor], seconds: float) -> Result:
-    """Repeat a forward and backward pass for about that long, after one to warm up."""
-
-    def step() -> tuple[Tensor, Sequence[Tensor]]:
-        value = run()
-        return value.detach(), torch.autograd.grad(value, list(parameters))
-
-    value, gradients = step()
-    times: list[float] = []
-    while not times or sum(times) < seconds:
-        start = time.process_time()
-        step()
-        times.append(time.process_time() - start)
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        step()
-    events = [e for e in profile.kineto_results.events() if e.name() == "[memory]"]
-    held = peak = 0
-    for event in sorted(events, key=lambda event: event.start_ns()):
-        held += event.nbytes()
-        peak = max(peak, held)
-    return Result(min(times), peak, value, gradients)
-
-
-def require_agreement(ours: Result, peer: Result) -> None:
-    """Fail unless the values and the gradients are the same, up to float32 rounding."""
-    torch.testing.assert_close(ours.value, peer.value.float(), rtol=1e-4, atol=1e-5)
-    mine, theirs = (torch.cat([g.flatten() for g in r.gradients]) for r in (ours, peer))
-    if not (mine - theirs).norm() <= 1e-2 * theirs.norm():
-        raise AssertionError("the gradients differ from LTNtorch's")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Time formulas beside LTNtorch.")
-    parser.add_argument("--quick", action="store_true", help="small sizes, to check agreement")
-    parser.add_argument("--compiled", action="store_true", help="add torch.compile")
-    parser.add_argument("--large", action="store_true", help="add n=1,000 and n=2,000")
-    parser.add_argument("--only", default="", help="run the cases whose name has this text")
-    options = parser.parse_args()
-    torch.set_num_threads(1)
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # Or the profiler announces each start.
-    size, seconds = (20, 0.01) if options.quick else (300, 1.0)
-    print(f"{'case':38}{'iltn ms':>11}{'MB':>7}{'LTNtorch ms':>13}{'MB':>7}{'faster by':>11}")
-    for case in cases(size, compiled=options.compiled, large=options.large):
-        if options.only not in case.name:
-            continue
-        ours = measure(case.ours, case.parameters, seconds)
-        line = f"{case.name:38}{ours.seconds * 1e3:11.3f}{ours.peak / 1e6:7.1f}"
-        if case.peer:
-            peer = measure(case.peer, case.parameters, seconds)
-            require_agreement(ours, peer)
-            line += f"{peer.seconds * 1e3:13.3f}{peer.peak / 1e6:7.1f}"
-            line += f"{peer.seconds / ours.seconds:10.1f}x"
-        print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        builders.append(partial(transitivity, semantics, size))
+        if settings.compiled:
+            builders.append(partial(transitivity, semantics, size, compiled=True))
+        builders.append(partial(transitivity, semantics, settings.size(largest, 30)))
+    builders += [partial(transitivity, "product", size, guard=guard) for guard in ("text", "mask")]
+    builders += [partial(symmetry, size)]
+    builders += [partial(label_rules, separate=separate) for separate in (False, True)]
+    builders += [
+        partial(two_rules),
+        partial(two_rules, text=False),
+        partial(two_rules, network=True),
+    ]
+    ltn.device = settings.device
+    for build in builders:
+        with settings.device:
+            case = build()
+        yield case

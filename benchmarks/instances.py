@@ -53,7 +53,7 @@ def kenken_sets(
         yield (
             "generated KenKen",
             5,
-            [generate.kenken(5, 0, rng)[0] for _ in range(settings.size(50, 2))],
+            [list(generate.kenken(5, 0, rng)[0]) for _ in range(settings.size(50, 2))],
         )
         return
     for path in sorted((settings.data / "kenken").glob(f"{pattern}.jsonl")):

@@ -22,14 +22,19 @@ from .measure import Case, Run, Settings
 Kernel = Callable[[Tensor], Tensor]
 
 
+def _conjoin(semantics: iltn.Semantics, pairs: Tensor) -> Tensor:
+    return semantics.conjoin(pairs[:, 0], pairs[:, 1])
+
+
+def _value(kb: iltn.KnowledgeBase, truths: Tensor) -> Tensor:
+    value: Tensor = kb(r=truths).value
+    return value
+
+
 def kernels(device: torch.device) -> Iterator[tuple[str, Kernel, tuple[int, ...]]]:
     """Each kernel, with the shape of one sample."""
     for semantics in (iltn.Product(), iltn.Lukasiewicz(), iltn.Godel()):
-        yield (
-            f"{semantics.name} t-norm",
-            lambda x, s=semantics: s.conjoin(x[:, 0], x[:, 1]),
-            (2, 1024),
-        )  # type: ignore[misc]
+        yield f"{semantics.name} t-norm", partial(_conjoin, semantics), (2, 1024)
     rules = {
         "forall": ("forall x: r(x)", "product", (2048,)),
         "exists": ("exists x: r(x)", "product", (2048,)),
@@ -43,14 +48,14 @@ def kernels(device: torch.device) -> Iterator[tuple[str, Kernel, tuple[int, ...]
     for name, (text, logic, shape) in rules.items():
         kb = iltn.parse(text, semantics=logic).to(device)
         kb.host_sync = False
-        yield name, lambda x, kb=kb: kb(r=x).value, shape  # type: ignore[misc]
+        yield name, partial(_value, kb), shape
     yield "reasoner step", iltn.Reasoner(iltn.kb.sudoku(9)).to(device).step, (9, 9, 9)
 
 
 def replayed(run: Run) -> Run:
     """Record a CUDA graph of the work, and return what replays it."""
     # Lazy set-up must happen before capture, and on another stream.
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         run()

@@ -50,7 +50,7 @@ def deeplog_loss(cnf: Cnf, device: torch.device) -> Loss:
     module = deeplog.Compiler().compile(formulas).to(device)
     inputs = [deeplog.with_structure((f"v{v + 1}",), "probability") for v in range(cnf.variables)]
     module = deeplog.reshape(module, input=deeplog.SymTensor(inputs))
-    return lambda logits: module(logits.sigmoid()).mean()  # type: ignore[no-any-return]
+    return lambda logits: module(logits.sigmoid()).mean()
 
 
 def pysignet_loss(cnf: Cnf, device: torch.device) -> Loss:

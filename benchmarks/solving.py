@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -106,16 +108,13 @@ def formulas(name: str, cnfs: list[Cnf], settings: Settings) -> Case:
     return Case(name, ours, peers, compare, len(cnfs), memory=False)
 
 
-def graphs(settings: Settings) -> Iterator[Case]:
-    for name, colours in COLOURS.items() if settings.data else ():
-        assert settings.data is not None
-        graph = parse_graph(read_text(settings.data / "graphs" / f"{name}.col"))
+def graphs(folder: Path) -> Iterator[Case]:
+    for name, colours in COLOURS.items():
+        graph = parse_graph(read_text(folder / f"{name}.col"))
+        peers = {"CP-SAT": partial(solvers.cp_sat_colouring, graph.vertices, graph.edges, colours)}
+        ours = partial(colour, graph, colours)
         yield Case(
-            f"{name}, {colours} colours",
-            lambda g=graph, c=colours: colour(g, c),  # type: ignore[misc]
-            {"CP-SAT": lambda g=graph, c=colours: solvers.cp_sat_colouring(g.vertices, g.edges, c)},  # type: ignore[misc]
-            lambda solution, _: shares(solution),
-            memory=False,
+            f"{name}, {colours} colours", ours, peers, lambda found, _: shares(found), memory=False
         )
 
 
@@ -129,4 +128,5 @@ def cases(settings: Settings) -> Iterator[Case]:
         yield kenken(name, n, puzzles, settings)
     for name, cnfs in cnf_sets(settings):
         yield formulas(name, cnfs, settings)
-    yield from graphs(settings)
+    if settings.data:
+        yield from graphs(settings.data / "graphs")

@@ -90,6 +90,8 @@ def unbounded_power_mean(values: Tensor, over: Grouping, p: float, count: Tensor
     """:func:`power_mean` of values that may be infinite, as minus the logarithm of 0 is."""
     if p == 1:
         return power_mean(values, over, p, count)
+    if p == 2 and (quick := _quick_root_mean_square(values, over, count)) is not None:
+        return quick
     infinite = values == math.inf
     mean = power_mean(values.masked_fill(infinite, 0), over, p, count)
     return mean.masked_fill(over.max(infinite, False).bool(), math.inf)
@@ -129,14 +131,14 @@ def at_least_one(count: Tensor | float) -> Tensor | float:
 
 
 def _quick_root_mean_square(values: Tensor, over: Grouping, count: Tensor | float) -> Tensor | None:
-    """The default mean in two steps, for small tensors, unless it is too near 0 to be safe."""
+    """The default mean in two steps, for small tensors, unless its squares may be out of range."""
     if not (isinstance(over, Axes) and values.is_cpu and host_may_look(values.device)):
         return None
     if not 0 < values.numel() <= 2**15:  # The norm sums a long axis less accurately.
         return None
     norm: Tensor = torch.linalg.vector_norm(values, 2, over.dims)
-    least = norm.item() if norm.numel() == 1 else norm.detach().amin().item()
-    if not least > 1e-12:
+    bounds = [norm.item()] if norm.numel() == 1 else [b.item() for b in norm.detach().aminmax()]
+    if not all(1e-12 < bound < math.inf for bound in bounds):
         return None
     return norm if isinstance(count, int) and count == 1 else norm / at_least_one(count) ** 0.5
 

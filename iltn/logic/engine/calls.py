@@ -107,7 +107,7 @@ def as_index(index: Tensor, rank: int, what: str, size: int | None, host_sync: b
             f"{what} must be one whole number, "
             f"got {index.dtype} of shape {list(index.shape[rank:])}"
         )
-    index = index.reshape(index.shape[:rank]).long()
+    index = (index if index.dim() == rank else index.reshape(index.shape[:rank])).long()
     if host_sync and size is not None and index.numel():
         least, most = (int(bound) for bound in index.aminmax())
         require_position(least if least < 0 else most, what, size)

@@ -186,7 +186,13 @@ def _ground_values(
 
 def _all_grounds(semantics: Semantics, p: float, grounds: Tensor) -> Tensor:
     """The value ``[1, *batch]`` of "every ground constraint holds"."""
-    return _as_row(grounds[..., 0] if grounds.shape[-1] == 1 else semantics.forall(grounds, p))
+    if grounds.shape[-1] == 1:
+        return _as_row(grounds[..., 0])
+    if isinstance(semantics, Boolean) or not semantics.keeps("forall"):
+        return _as_row(semantics.forall(grounds, p))
+    # Plug-ins keep the batch last in memory, and this way so do their gradients.
+    errors = semantics.error(grounds.movedim(-1, 0))
+    return _as_row(semantics.from_error(_mean(semantics.error_mean, errors, p)))
 
 
 def _as_row(values: Tensor) -> Tensor:
