@@ -37,6 +37,12 @@ class Axes:
     def sum(self, values: Tensor) -> Tensor:
         return values.sum(self.dims)
 
+    def counts_all(self, values: Tensor, count: Tensor | float) -> bool:
+        """Whether ``count`` is simply the number of entries in a group, and there are some."""
+        return not isinstance(count, Tensor) and 0 < count == math.prod(
+            [values.shape[dim] for dim in self.dims]
+        )
+
     def max(self, values: Tensor, empty: float) -> Tensor:
         return values.amax(self.dims) if values.numel() else self.sum(values) + empty
 
@@ -75,6 +81,8 @@ def power_mean(values: Tensor, over: Grouping, p: float, count: Tensor | float) 
     if p == math.inf:
         return _maximum(values, over, 0.0)
     if p == 1:
+        if isinstance(over, Axes) and over.counts_all(values, count):
+            return values.mean(over.dims)
         return over.sum(values) / at_least_one(count)
     if p == 2 and (quick := _quick_root_mean_square(values, over, count)) is not None:
         return quick

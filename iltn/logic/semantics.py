@@ -211,7 +211,7 @@ class Log(Semantics):
         return 0 - values
 
     def from_error(self, errors: Tensor) -> Tensor:
-        return 0 - errors
+        return -errors
 
 
 class Boolean(Semantics):

@@ -178,7 +178,7 @@ def gather(table: Tensor, dims: tuple[int, ...], *indices: Tensor) -> Tensor:
     """Index ``dims`` together; the indices' axes come first. Its backward is deterministic."""
     flat = indices[0]
     for dim, index in zip(dims[1:], indices[1:], strict=True):
-        flat = flat * table.shape[dim] + index
+        flat = index.add(flat, alpha=table.shape[dim])
     require_room(flat.numel() * math.prod([n for d, n in enumerate(table.shape) if d not in dims]))
     front = tuple(range(len(dims)))
     rows = (table if dims == front else table.movedim(dims, front)).flatten(0, len(dims) - 1)
