@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..logic import Domain, Predicate
 from .guess import Guesser
-from .layout import FALSE, TRUE
+from .layout import FALSE, TRUE, Layout
 from .network import Network
 from .results import Status
 
@@ -66,6 +68,7 @@ class Explanation:
 def replay(guesser: Guesser, roots: Tensor, status: Status, answer: Tensor) -> Explanation:
     """Deduce until nothing moves, guess as search does, and let ``answer [atoms]`` settle it."""
     problem, decided = guesser.problem, roots.clone()
+    predicates = problem.kb.open_predicates
     alone = [
         (
             rule.name,
@@ -76,7 +79,7 @@ def replay(guesser: Guesser, roots: Tensor, status: Status, answer: Tensor) -> E
 
     def changes(before: Tensor, step: int, rule: str | None) -> Iterator[Event]:
         for side, atom, _ in (decided - before)[:, : len(answer)].nonzero().tolist():
-            yield Event(step, rule, problem.layout.atom_name(atom), side == TRUE)
+            yield Event(step, rule, _atom_name(problem.layout, predicates, atom), side == TRUE)
 
     events: list[Event] = []
     step = 0
@@ -103,3 +106,14 @@ def replay(guesser: Guesser, roots: Tensor, status: Status, answer: Tensor) -> E
         decided[TRUE if answer[atom] else FALSE, atom] = 1
         (event,) = changes(before, step, None)
         events.append(event._replace(retracted=event.value != bool(choice.value)))
+
+
+def _atom_name(layout: Layout, predicates: Mapping[str, Predicate], atom: int) -> str:
+    """An atom as rule text, with members by name where they have one."""
+    name = next(name for name, (_, end) in layout.spans.items() if atom < end)
+    places = np.unravel_index(atom - layout.spans[name][0], layout.signatures[name].shape)
+    arguments = [
+        domain.members[place] if isinstance(domain, Domain) and domain.members else str(place)
+        for domain, place in zip(predicates[name].domains, places, strict=True)
+    ]
+    return f"{name}({', '.join(arguments)})" if arguments else name

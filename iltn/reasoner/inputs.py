@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..logic import Predicate, Signature
+from ..logic import Logits, Predicate, Signature
 from ..logic.modes import host_may_look
+from ..logic.syntax.names import suggestion
 from .given import Given, GivenBatch, source, with_source
 from .layout import Layout
 
@@ -30,7 +31,14 @@ class Inputs:
         ranks: Mapping[str, int],
     ) -> None:
         self._named = isinstance(logits, Mapping)
-        tensors = _by_name(predicates, logits, given)
+        named = _by_name(predicates, logits, given)
+        tensors = {name: _plain(logits) for name, logits in named.items()}
+        given = {
+            name: torch.as_tensor(value)
+            if name in ranks and isinstance(value, np.ndarray | list)
+            else value
+            for name, value in given.items()
+        }
         self.layout = Layout(
             [_signature(predicates[name], tensor) for name, tensor in tensors.items()]
         )
@@ -98,8 +106,20 @@ def _by_name(
             raise ValueError(f"there are logits for {name}, which {problem}; expected {missing}")
     if len(logits) < len(missing) or not logits:
         absent = [name for name in missing if name not in logits]
-        raise ValueError(f"{', '.join(absent) or 'some predicate'} needs logits, or to be given")
+        typos = [
+            f"; {name!r} is unknown{suggestion(name, absent)}"
+            for name in given
+            if name not in predicates and suggestion(name, absent)
+        ]
+        raise ValueError(
+            f"{', '.join(absent) or 'some predicate'} needs logits, or to be given{''.join(typos)}"
+        )
     return {name: logits[name] for name in missing}
+
+
+def _plain(logits: Any) -> Any:
+    """A knowledge base needs the wrapper, so it is accepted here too."""
+    return logits.source if isinstance(logits, Logits) else logits
 
 
 def _signature(predicate: Predicate, logits: Tensor) -> Signature:

@@ -62,10 +62,6 @@ class Layout:
             for name, (start, end) in self.spans.items()
         }
 
-    def atom_name(self, atom: int) -> str:
-        name = next(name for name, (_, end) in self.spans.items() if atom < end)
-        return self.signatures[name].atom_name(atom - self.spans[name][0])
-
     def map(
         self, one_of: Callable[..., Tensor], independent: Callable[..., Tensor], *tensors: Tensor
     ) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 
 import iltn
 from iltn.reasoner import grounding, search
-from tests.oracles import assignments
+from tests.oracles import HARD, assignments, clue_logits, read_grid
 
 SIZE = 3
 
@@ -173,3 +173,28 @@ def test_missing_and_mismatched_facts_are_named():
         reasoner.solve(torch.zeros(3), {"friends": torch.zeros(4, 4)})
     with pytest.raises(ValueError, match=r"smokes has \[2\], friends has \[5\]"):
         reasoner.solve(torch.zeros(2, 3), {"friends": torch.zeros(5, 3, 3)})
+
+
+def test_sudoku_written_as_text_has_the_plugins_answer():
+    kb = iltn.parse("""
+        predicate value(9, 9, one of 9)
+        forall r, v: exists c: value(r, c, v)
+        forall c, v: exists r: value(r, c, v)
+        forall r, c, i, j, v
+            where (r < i | c < j) & (r = i | c = j | r // 3 = i // 3 & c // 3 = j // 3):
+            ~(value(r, c, v) & value(i, j, v))
+    """)
+    logits = clue_logits(read_grid(HARD), 9)
+    solution = iltn.Reasoner(iltn.parse(str(kb))).solve(iltn.Logits(logits))
+    assert solution.solved
+    assert torch.equal(
+        solution.assignment, iltn.Reasoner(iltn.kb.sudoku(9)).solve(logits).assignment
+    )
+
+
+def test_an_explanation_calls_members_by_name():
+    kb = iltn.parse(
+        "domain Person = {ann, bob}\npredicate smokes(Person)\nsmokes(ann) -> smokes(bob)"
+    )
+    (event,) = iltn.Reasoner(kb).explain(torch.tensor([math.inf, -1])).events
+    assert event.atom == "smokes(bob)"

@@ -18,6 +18,7 @@ _OPERATORS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "-": operator.sub,
     "*": operator.mul,
     "/": operator.truediv,
+    "//": operator.floordiv,
     "%": operator.mod,
     "=": operator.eq,
     "!=": operator.ne,

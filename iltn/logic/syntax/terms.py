@@ -15,7 +15,7 @@ from .node import Node
 if TYPE_CHECKING:
     from .formulas import Compare
 
-ARITHMETIC = {"+": 7, "-": 7, "*": 8, "/": 8, "%": 8}
+ARITHMETIC = {"+": 7, "-": 7, "*": 8, "/": 8, "//": 8, "%": 8}
 
 
 @dataclass(frozen=True, init=False)
@@ -113,6 +113,12 @@ class Term(Node):
     def __rtruediv__(self, other: TermLike) -> Term:
         return as_term(other) / self
 
+    def __floordiv__(self, other: TermLike) -> Term:
+        return Arithmetic("//", self, as_term(other))
+
+    def __rfloordiv__(self, other: TermLike) -> Term:
+        return as_term(other) // self
+
     def __mod__(self, other: TermLike) -> Term:
         return Arithmetic("%", self, as_term(other))
 
@@ -190,7 +196,7 @@ class Apply(Term):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Arithmetic(Term):
-    """One of ``+ - * / %``."""
+    """One of ``+ - * / // %``."""
 
     operator: str
     left: Term

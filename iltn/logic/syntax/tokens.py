@@ -28,7 +28,7 @@ _SPELLINGS = {
 }
 _KINDS = (
     {keyword: keyword for keyword in KEYWORDS}
-    | {symbol: symbol for symbol in [*_SPELLINGS, *"()[]{},:;.<>+/%"]}
+    | {symbol: symbol for symbol in [*_SPELLINGS, "//", *"()[]{},:;.<>+/%"]}
     | {other: kind for kind, others in _SPELLINGS.items() for other in others.split()}
 )
 _TOKEN = re.compile(
@@ -37,7 +37,7 @@ _TOKEN = re.compile(
       | (?P<number>[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)
       | (?P<newline>[\r\n]|\#[^\r\n]*|\ufeff|\Z)
       | (?P<quoted>"(?:[^"\\\r\n]|\\.)*")
-      | (?P<symbol><->|<=>|->|=>|[<>=!]=|&&|\|\||.)
+      | (?P<symbol><->|<=>|->|=>|[<>=!]=|//|&&|\|\||.)
     )""",
     re.VERBOSE,
 )

@@ -1,4 +1,4 @@
-"""Draws the figures of the page on semantics: ``python docs/plots.py``."""
+"""Draws the figures of the page on semantics: ``python scripts/plot_operators.py``."""
 
 import math
 from pathlib import Path
@@ -8,7 +8,7 @@ import torch
 
 import iltn
 
-IMAGES = Path(__file__).parent / "images"
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
 SEMANTICS = {"product": iltn.Product, "Łukasiewicz": iltn.Lukasiewicz, "Gödel": iltn.Godel}
 
 
