@@ -36,7 +36,7 @@ def in_pairs(data: Digits, digits: int, generator: torch.Generator) -> tuple[Ten
 
 def add(digits: Tensor) -> Tensor:
     """The totals ``[sums]`` of two numbers written one after the other, ``[sums, 2 * digits]``."""
-    numbers = digits.unflatten(1, (2, -1))
+    numbers = digits.reshape(len(digits), 2, -1)
     places = torch.pow(10, torch.arange(numbers.shape[2]).flip(0))
     return (numbers * places).sum((1, 2))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import random
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from ..puzzles.text import numbered_lines, read_text
 
 MOST_TRIPLES = 1 << 25  # Every possible triple is scored in every step.
 _ATOM = re.compile(r"([^\s(),]+)\s*\(\s*([^,]+?)\s*,\s*([^,]+?)\s*\)\s*\.?")
+_HEADERS = {"relation head tail", "relation subject object", "predicate subject object"}
 
 Triple = tuple[str, str, str]  # Relation, subject, object.
 
@@ -47,7 +49,7 @@ def read_triples(path: Path) -> set[Triple]:
     """Lines ``relation(subject, object).``, or subject, relation and object between tabs."""
     triples = set()
     for number, line in _entries(path):
-        cells = [cell.strip() for cell in line.split("\t")]
+        cells = [cell.strip().strip('"') for cell in line.split("\t")]
         if match := _ATOM.fullmatch(line):
             triples.add((match[1], match[2], match[3]))
         elif len(cells) == 3 and all(cells):
@@ -57,7 +59,7 @@ def read_triples(path: Path) -> set[Triple]:
                 f"{path}: line {number}: expected relation(subject, object), or subject, "
                 f"relation and object between tabs, got {line!r:.60}"
             )
-    return triples
+    return {triple for triple in triples if " ".join(triple).lower() not in _HEADERS}
 
 
 def read_splits(folder: Path) -> Graph:
@@ -149,5 +151,6 @@ class _Index:
 
 
 def _entries(path: Path) -> list[tuple[int, str]]:
-    lines = ((number, line.strip()) for number, line in numbered_lines(read_text(path)))
+    text = unicodedata.normalize("NFC", read_text(path))  # So that a name has one spelling.
+    lines = ((number, line.strip()) for number, line in numbered_lines(text))
     return [(number, line) for number, line in lines if not line.startswith(("%", "#"))]

@@ -23,13 +23,14 @@ MOST_CLASSES = {
 def read_table(path: Path, task: str) -> Table:
     """Features ``[N, columns]`` and targets ``[N]``. Titles and a header are skipped."""
     lines = [entry for entry in numbered_lines(read_text(path)) if entry[1].strip(",;\t ")]
-    lines = [entry for entry in lines if not entry[1].startswith("#")]
     separator = next((mark for mark in ";\t," if lines and mark in lines[-1][1]), " ")
     rows: list[list[float]] = []
     for number, line in lines:
-        cells = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True))
+        # Where semicolons part the columns, a comma is the decimal mark.
+        text = (line.replace(",", ".") if separator == ";" else line).strip().rstrip(separator)
+        cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
         values = [value for cell in cells if (value := _number(cell)) is not None]
-        if not rows and (len(cells) == 1 or not values):
+        if not rows and (len(cells) < 2 or not values):
             continue
         if len(values) < len(cells) or not torch.tensor(values).isfinite().all():
             raise FormatError(number, f"expected finite numbers such as 1.5, got {line!r:.60}")

@@ -28,6 +28,7 @@ def write(folder, **files):
         "near(são_tomé,new york).\nnear(a,b).\n",
         "\ufeff% A comment.\r\n\r\n near( são_tomé , new york )\r\nnear(a, b) .",
         "são_tomé\tnear\tnew york\na\tnear\tb\t\n",
+        'Head\tRelation\tTail\n"sa\u0303o_tomé"\t"near"\t"new york"\na\tnear\tb',
     ],
 )
 def test_triples_read_alike_however_they_are_saved(tmp_path, text):

@@ -38,7 +38,8 @@ def test_the_benchmark_prints_a_row_for_each_task(capsys):
     [
         TABLE,
         "\ufeffMy plants\r\n\r\n" + TABLE.replace("\n", "\r\n") + ",,\r\n",
-        TABLE.replace(",", ";"),
+        TABLE.replace(",", ";").replace(".", ","),
+        TABLE.replace("\n", ",\n"),
         TABLE.replace(",", "\t").split("\n", 1)[1],
     ],
 )
@@ -51,7 +52,11 @@ def test_a_table_reads_alike_however_it_is_saved(tmp_path, text):
 
 @pytest.mark.parametrize(
     ("row", "cause"),
-    [("1,,0", "line 42: expected finite"), ("1,0", "expected 3 columns"), ("1,1,2", "0 to 1")],
+    [
+        ("#DIV/0!,1,0", "line 42: expected finite"),
+        ("1,0", "expected 3 columns"),
+        ("1,1,2", "0 to 1"),
+    ],
 )
 def test_a_bad_table_is_refused(tmp_path, row, cause):
     (path := tmp_path / "plants.csv").write_text(TABLE + row)
