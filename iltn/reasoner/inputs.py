@@ -35,7 +35,7 @@ class Inputs:
         tensors = {name: _plain(logits) for name, logits in named.items()}
         given = {
             name: torch.as_tensor(value)
-            if name in ranks and isinstance(value, np.ndarray | list)
+            if name in ranks and isinstance(value, (np.ndarray, list))
             else value
             for name, value in given.items()
         }
