@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -71,7 +70,7 @@ class Row:
 def measure(suite: str, case: Case, settings: Settings) -> Row:
     seconds, result = timed(case.ours, settings, case.compiles)
     if case.times_itself:
-        seconds = statistics.median([result, case.ours(), case.ours()])
+        seconds = min(result, case.ours(), case.ours())
     peers = {name: timed(run, settings) for name, run in case.peers.items()}
     results = {name: answer for name, (_, answer) in peers.items()}
     figures = dict((case.compare and case.compare(result, results)) or {})
@@ -84,7 +83,7 @@ def measure(suite: str, case: Case, settings: Settings) -> Row:
 
 
 def timed(run: Run, settings: Settings, warm_up: bool = False) -> tuple[float, Any]:
-    """The median of half a second of runs after the first. A very long first run stands alone.
+    """The best of at least three runs and half a second. A very long first run stands alone.
 
     On a CPU the clock is the process's own time, which other programs disturb least.
     """
@@ -103,11 +102,10 @@ def timed(run: Run, settings: Settings, warm_up: bool = False) -> tuple[float, A
     first, result = once()
     if settings.quick or (first > 2 and not warm_up):
         return first, result
-    times: list[float] = []
-    deadline = time.perf_counter() + 2
-    while not times or (sum(times) < 0.5 and time.perf_counter() < deadline):
+    times, deadline = [first], time.perf_counter() + 0.5
+    while len(times) < 3 or time.perf_counter() < deadline:
         times.append(once()[0])
-    return statistics.median(times), result
+    return min(times), result
 
 
 def peak_bytes(run: Run, device: torch.device) -> int:

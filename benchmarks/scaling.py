@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import compileall
 import random
 import subprocess
 import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -23,6 +25,8 @@ _IMPORT = "import time, torch; t = time.process_time(); import iltn; print(time.
 
 
 def import_seconds() -> float:
+    # As pip does on installing; a checkout may have no bytecode.
+    compileall.compile_dir(Path(iltn.__file__).parent, quiet=1)
     return float(
         subprocess.run([sys.executable, "-c", _IMPORT], capture_output=True, check=True).stdout
     )

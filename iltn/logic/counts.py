@@ -78,6 +78,7 @@ class Counts(Constraint):
         self.literals, self.lengths = literals, lengths
         padded = np.concatenate([table.ravel() for table in tables])
         self._ragged = len(padded) > len(literals)
+        self._atoms_only = bool((padded < atoms).all())
         #: The group that each ground constraint is.
         self.order: list[int] = classes.argsort(kind="stable").tolist()
         self.register_buffer("_padded", torch.from_numpy(padded), persistent=False)
@@ -135,18 +136,26 @@ class Counts(Constraint):
     def _tables(self, positive: Tensor, negative: Tensor, padding: float) -> list[Tensor]:
         """Each literal's value, in tables ``[slots, groups, B]``."""
         batch, atoms = len(positive), self.signature.atoms
-        rows = [side.reshape(batch, atoms).T for side in (positive, negative)]
-        values = torch.cat([*rows, positive.new_full((1, batch), padding)])
+        values = positive.reshape(batch, atoms).T
+        if self._atoms_only:
+            values = values.contiguous()
+        else:
+            last = positive.new_full((1, batch), padding)
+            values = torch.cat([values, negative.reshape(batch, atoms).T, last])
         return [
             values.index_select(0, table.view(-1)).view(*table.shape, batch)
             for table in self._indices()
         ]
 
     def _indices(self) -> list[Tensor]:
+        if len(self._table_shapes) == 1:
+            return [self._padded.view(self._table_shapes[0])]
         parts = self._padded.split([math.prod(shape) for shape in self._table_shapes])
         return [part.view(shape) for part, shape in zip(parts, self._table_shapes, strict=True)]
 
     def _allows(self, count: Tensor) -> Tensor:
+        if self.at_least == self.at_most:
+            return count == self.at_least
         enough = count >= self.at_least
         return enough if self.at_most is None else enough & (count <= self.at_most)
 

@@ -18,12 +18,16 @@ from .results import Status
 
 
 class Event(NamedTuple):
-    """At this step, ``atom`` was found to be ``value``. ``rule`` is ``None`` for a guess."""
+    """One atom being decided."""
 
     step: int
+    """When, counted from 1."""
     rule: str | None
+    """The rule that decided it, or ``None`` for a guess."""
     atom: str
+    """The atom, as rule text."""
     value: bool
+    """Whether it was found to hold."""
     retracted: bool = False
     """Whether the opposite was guessed first, and led nowhere or to a less probable answer."""
 

@@ -68,7 +68,7 @@ class Limits:
             self._sides.append(
                 (side, part.incidence(atoms, device), 1 - part.column(device), members)
             )
-        # More than any atom's number of groups, so that a literal that holds is never forced.
+        # More than any atom's number of groups, so that a full group spares what holds in it.
         self._outweigh = float(len(groups.bound) + 1)
 
     def eliminate(self, decided: Tensor) -> None:
@@ -76,7 +76,7 @@ class Limits:
         literals = decided.flatten(0, 1)
         sides = decided[TRUE], decided[FALSE]
         for side, count, offset, members in self._sides:
-            full = count(literals).add_(offset).relu_().sign_()
+            full = count(literals).add_(offset).relu_()
             forced = members(full).sub_(sides[side], alpha=self._outweigh)
             sides[1 - side].add_(forced.relu_()).sign_()
 

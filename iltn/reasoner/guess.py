@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .commit import Commit
+from .commit import Commit, draw_noise
 from .costs import Evidence
 from .layout import FALSE, TRUE
 from .problem import Problem
@@ -26,20 +26,24 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Guesser:
-    """Guides search by the evidence and the reasoner's own stages.
-
-    All samples share one draw of ``noise [atoms, 1]``, so none depends on its place in the batch.
-    """
+    """Guides search by the evidence and the reasoner's own stages."""
 
     problem: Problem
     evidence: Evidence
     refine: Callable[[Tensor, Problem], Tensor]
     commit: Commit
-    noise: Tensor
+    seed: int
+
+    @cached_property
+    def _noise(self) -> Tensor:
+        """All samples share one draw, so that none depends on its place in the batch."""
+        layout, like = self.problem.layout, self.problem.facts
+        generator = torch.Generator(like.device).manual_seed(self.seed)
+        return draw_noise(layout, like.new_empty(layout.atoms, 1), generator)
 
     @cached_property
     def _independent(self) -> Tensor:
-        return self.problem.layout.map(torch.zeros_like, torch.ones_like, self.noise)
+        return self.problem.layout.map(torch.zeros_like, torch.ones_like, self._noise)
 
     def guess(self, decided: Tensor, samples: Tensor) -> tuple[Choice | None, Tensor, list[bool]]:
         """A choice, unless no lane needs one; the likeliest values; and where those are valid."""
@@ -63,7 +67,7 @@ class Guesser:
 
         logits = layout.normalise(logits)
         refined = self.refine(logits, lanes)
-        rank = self.commit.rank(refined, logits, self.noise, lanes).nan_to_num_(0.0).clamp_(-1, 2)
+        rank = self.commit.rank(refined, logits, self._noise, lanes).nan_to_num_(0.0).clamp_(-1, 2)
         atom = rank.sub_(needless, alpha=8).max(0).indices
         logit, one_of = refined.gather(0, atom[None])[0], self._independent[atom, 0] == 0
         belief = torch.where(one_of, logit.exp(), logit.abs().sigmoid()).nan_to_num_(0.5)

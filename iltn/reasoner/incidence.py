@@ -59,7 +59,7 @@ class Incidence:
 
     def plain(self, rows: Tensor) -> Tensor:
         """The same sum with no derivative, which costs less to call."""
-        if not rows.shape[1] or not len(self.source):
+        if not rows.numel() or not self.source.numel():
             return rows.new_zeros(self.targets, rows.shape[1])
         # An embedding bag gathers and adds in one pass, several times faster than index_add.
         sources, offsets = self._compressed

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..logic import Signature
+from ..logic.modes import host_may_look
 
 TRUE, FALSE = 0, 1
 
@@ -71,10 +72,10 @@ class Layout:
         """
         results = []
         for start, end, values in self.blocks:
-            blocks = [rows if len(rows) == end - start else rows[start:end] for rows in tensors]
+            blocks = [rows if rows.shape[0] == end - start else rows[start:end] for rows in tensors]
             if values:
                 by_variable = [
-                    block.unflatten(0, ((end - start) // values, values)) for block in blocks
+                    block.view((end - start) // values, values, block.shape[1]) for block in blocks
                 ]
                 results.append(one_of(*by_variable).flatten(0, 1))
             else:
@@ -142,20 +143,14 @@ class Layout:
 
     def sanitise(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Logits that are safe to normalise, and ``-inf`` on variables that had no value left."""
-
-        def one_of(block: Tensor) -> Tensor:
-            peak = block.detach().amax(1, keepdim=True)
-            # With a peak of +inf, only the values at the peak remain. With -inf, all of them do.
-            return torch.where(peak.isinf(), torch.where(block == peak, 0.0, -math.inf), block)
-
-        def emptied(block: Tensor) -> Tensor:
-            empty = block.amax(1, keepdim=True) == -math.inf
-            return torch.where(empty, -math.inf, 0.0).expand_as(block)
-
-        return (
-            self.map(one_of, lambda block: block, logits),
-            self.map(emptied, torch.zeros_like, logits.detach()),
+        peak = self.map(
+            lambda z: z.amax(1, keepdim=True).expand_as(z), torch.zeros_like, logits.detach()
         )
+        if logits.is_cpu and host_may_look(logits.device) and peak.sum().isfinite():
+            return logits, logits.new_zeros(())
+        # With a peak of +inf, only the values at the peak remain. With -inf, all of them do.
+        safe = torch.where(peak.isinf(), torch.where(logits == peak, 0.0, -math.inf), logits)
+        return safe, torch.where(peak == -math.inf, peak, 0.0)
 
 
 def _join(rows: list[Tensor]) -> Tensor:

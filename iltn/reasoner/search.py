@@ -23,7 +23,7 @@ from .nodes import Node, pack, unpack
 from .relaxation import Priced
 
 # Passes over the counting rules in one step. Costlier rules join only the last.
-PASSES = 4
+PASSES = 6
 # Atoms times lanes in one step: on a CPU what stays in cache, elsewhere what fills the device.
 CPU_CELLS, DEVICE_CELLS = 1 << 17, 1 << 24
 # Prices cost about this many steps, so a sample with evidence first gets as many without them.
@@ -62,7 +62,9 @@ class Lanes:
 
     def __init__(self, guesser: Guesser) -> None:
         self._guesser, self._problem, self._evidence = guesser, guesser.problem, guesser.evidence
-        self._device, self._atoms = guesser.noise.device, guesser.problem.network.atoms
+        self._device, self._atoms = guesser.problem.facts.device, guesser.problem.network.atoms
+        # Counting rules are checked in every step; the others only by a pass that moves nothing.
+        self._rechecks = bool(self._problem.network.nested or self._problem.network.supporters)
 
     def run(self, frontiers: Iterable[Frontier]) -> Iterator[Frontier]:
         width = max((CPU_CELLS if self._device.type == "cpu" else DEVICE_CELLS) // self._atoms, 1)
@@ -96,10 +98,10 @@ class Lanes:
             node = Node(max(bound, old.bound), old.surprise, signs)
             if broken or node.bound >= owner.cost:
                 owner.dead_end()
+            elif known == self._atoms and not (moved and self._rechecks):
+                owner.found(signs, bound)
             elif moved:
                 owner.dives.append(node)
-            elif known == self._atoms:
-                owner.found(signs, bound)
             elif not owner.effort.guess:
                 owner.answer, owner.gave_up = signs, True
             elif gap and owner.leaps:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .commit import Commit, draw_noise
+from .commit import Commit
 from .costs import Evidence
 from .explain import Explanation, replay
 from .frontier import Effort
@@ -39,7 +39,9 @@ class Solver:
     seed: int
 
     def solve(self, inputs: Inputs, progress: Progress) -> Solution:
-        parts = [self._solve_part(inputs, samples, progress)[0] for samples in _parts(inputs)]
+        # Joining the parts, outside this mode, gives tensors that training can use.
+        with torch.inference_mode():
+            parts = [self._solve_part(inputs, samples, progress)[0] for samples in _parts(inputs)]
         assignments, *columns, logits = zip(*parts, strict=True)
 
         def joined(named: tuple[dict[str, Tensor], ...]) -> object:
@@ -73,13 +75,13 @@ class Solver:
         """
         layout, given = inputs.layout, inputs.given.select(samples)
         evidence, emptied = layout.sanitise(inputs.logits(samples))
-        generator = torch.Generator(inputs.device).manual_seed(self.seed)
-        noise = draw_noise(layout, evidence.new_empty(layout.atoms, 1), generator)
         purpose: Purpose = "search" if self.effort.guess else "deduction"
         problem = self.grounder(layout, given, evidence, purpose)
         seen = np.zeros((2, layout.atoms), dtype=bool)
         while True:
-            guesser = Guesser(problem, Evidence(layout, evidence), self.refine, self.commit, noise)
+            guesser = Guesser(
+                problem, Evidence(layout, evidence), self.refine, self.commit, self.seed
+            )
             if not problem.network.partial:
                 return self._search(inputs, samples, guesser, evidence + emptied, progress)[
                     0
@@ -102,17 +104,16 @@ class Solver:
         """The checked solution, and the answers ``[atoms, refuted]`` that failed the check."""
         layout, roots, count = inputs.layout, guesser.problem.decided(logits), logits.shape[1]
         answers, records = [b""] * count, [(False, False, 0, 0)] * count
-        with torch.inference_mode():
-            for frontier in search(guesser, roots, self.effort):
-                answers[frontier.sample] = frontier.answer
-                records[frontier.sample] = (
-                    frontier.cost < math.inf,
-                    frontier.exhausted,
-                    frontier.retractions,
-                    frontier.steps,
-                )
-                if progress is not None:
-                    progress(1)
+        for frontier in search(guesser, roots, self.effort):
+            answers[frontier.sample] = frontier.answer
+            records[frontier.sample] = (
+                frontier.cost < math.inf,
+                frontier.exhausted,
+                frontier.retractions,
+                frontier.steps,
+            )
+            if progress is not None:
+                progress(1)
         columns = torch.from_numpy(np.array(records, dtype=np.int64).reshape(count, 4).T).to(
             logits.device
         )

@@ -188,7 +188,9 @@ def _all_grounds(semantics: Semantics, p: float, grounds: Tensor) -> Tensor:
     """The value ``[1, *batch]`` of "every ground constraint holds"."""
     if grounds.shape[-1] == 1:
         return _as_row(grounds[..., 0])
-    if isinstance(semantics, Boolean) or not semantics.keeps("forall"):
+    if isinstance(semantics, Boolean):
+        return _as_row(grounds.all(-1))
+    if not semantics.keeps("forall"):
         return _as_row(semantics.forall(grounds, p))
     # Plug-ins keep the batch last in memory, and this way so do their gradients.
     errors = semantics.error(grounds.movedim(-1, 0))
