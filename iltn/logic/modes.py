@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 from torch import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 def host_may_look(device: torch.device) -> bool:
@@ -51,3 +54,12 @@ def ordinary_tensors() -> Iterator[None]:
     """Make a plan's constants fit for later calls, whatever mode the first call comes in."""
     with torch.inference_mode(False), torch.device("cpu"), torch._C._DisableFuncTorch():
         yield
+
+
+def run_while_compiling(function: Function) -> Function:
+    """Have the compiler run a function, and take its result as a constant, instead of tracing it.
+
+    This is ``torch.compiler.assume_constant_result``, less the seconds that it takes to import.
+    """
+    vars(function)["_dynamo_marked_constant"] = True
+    return function

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .means import Axes, Mean, log_complement, log_power_mean, power_mean, unbounded_power_mean
 from .modes import is_plain_eager, may_differentiate
+from .semiring import safe_log
 from .syntax.names import suggestion
 
 
@@ -201,8 +202,7 @@ class Log(Semantics):
         return _masked_mean(log_power_mean, truths, p, mask, -math.inf)
 
     def encode(self, truths: Tensor) -> Tensor:
-        false = truths <= 0
-        return torch.where(false, -math.inf, torch.where(false, 1, truths).log())
+        return safe_log(truths)
 
     def decode(self, values: Tensor) -> Tensor:
         return values.exp()

@@ -50,10 +50,6 @@ def _log_plus(left: Tensor, right: Tensor) -> Tensor:
     return _log_total(torch.stack([left, right]), 0)
 
 
-def _total(weights: Tensor, axis: int) -> Tensor:
-    return weights.sum(axis)
-
-
 def _collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
     return weights.new_zeros(len(weights), count).scatter_add(1, bins, weights)
 
@@ -68,6 +64,6 @@ def _any_collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
     return _collect(weights, bins, count).sign()
 
 
-PROBABILITY = Semiring(0.0, 1.0, torch.mul, torch.add, _total, _collect)
+PROBABILITY = Semiring(0.0, 1.0, torch.mul, torch.add, torch.sum, _collect)
 LOG = Semiring(-math.inf, 0.0, torch.add, _log_plus, _log_total, _log_collect)
 POSSIBILITY = Semiring(0.0, 1.0, torch.mul, torch.maximum, torch.amax, _any_collect)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..logic import Constraint, KnowledgeBase, Signature
 from ..logic.constraint import Instance
-from ..logic.modes import ordinary_tensors
+from ..logic.modes import ordinary_tensors, run_while_compiling
 from .given import Given, GivenBatch
 from .grounding import Facts, Grounding
 from .incidence import Mask
@@ -82,10 +82,11 @@ class Grounder:
             raise ValueError(f"one sample of {name} has {rank} axes, got {list(tensor.shape)}")
         return tensor.expand((like.shape[1], *tensor.shape[tensor.dim() - rank :]))
 
+    @run_while_compiling
     def _remember(
         self, shapes: Shapes, device: torch.device, dtype: torch.dtype, purpose: Purpose
     ) -> str:
-        """Ground for these shapes if need be. A compiler runs this, and does not trace it."""
+        """Ground for these shapes if need be."""
         key = repr((shapes, device, self._has_formulas and (dtype, purpose)))
         if key not in self._remembered:
             if len(self._remembered) >= _REMEMBERED_SHAPES:
@@ -118,7 +119,3 @@ class Grounder:
             elif scene is not None:
                 rules.append(Grounding(name, rule, scene.rule(name), layout, facts, seen).result())
         return Network(rules, facts.atoms, device), facts.tensor()
-
-
-# What torch.compiler.assume_constant_result sets, without the seconds that it takes to import.
-Grounder._remember._dynamo_marked_constant = True  # type: ignore[attr-defined]

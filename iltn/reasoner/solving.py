@@ -82,11 +82,10 @@ class Solver:
             guesser = Guesser(
                 problem, Evidence(layout, evidence), self.refine, self.commit, self.seed
             )
+            logits = evidence + emptied
             if not problem.network.partial:
-                return self._search(inputs, samples, guesser, evidence + emptied, progress)[
-                    0
-                ], guesser
-            solution, refuted = self._search(inputs, samples, guesser, evidence + emptied, None)
+                return self._search(inputs, samples, guesser, logits, progress)[0], guesser
+            solution, refuted = self._search(inputs, samples, guesser, logits, None)
             tried = torch.stack([refuted, ~refuted]).any(2).cpu().numpy()
             if (tried <= seen).all():
                 if progress is not None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..groundings import Facts, Reading
-from ..modes import ordinary_tensors
+from ..modes import ordinary_tensors, run_while_compiling
 from ..vocabulary import naming
 from .contraction import Contraction
 from .inputs import Inputs
@@ -152,6 +152,7 @@ def _as_constants(spec: Spec) -> tuple[Any, ...]:
     return spec.name, spec.kind, tuple(spec.reading), shape, spec.dtype, value
 
 
+@run_while_compiling
 def _plan_while_compiling(
     cache: PlanCache,
     kb: KnowledgeBase,
@@ -172,8 +173,3 @@ def _plan_while_compiling(
         for name, kind, reading, shape, dtype, value in constants
     )
     return cache.attribute(kb, specs, Setting(*settings[2]), settings[1])
-
-
-# The compiler then runs the planner instead of tracing it. This is what
-# torch.compiler.assume_constant_result does, less the second that importing the compiler takes.
-vars(_plan_while_compiling)["_dynamo_marked_constant"] = True
