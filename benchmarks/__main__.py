@@ -14,6 +14,7 @@ from .measure import Row, Settings, measure
 
 SUITES = (
     "formulas",
+    "operations",
     "labels",
     "solving",
     "likelihood",

@@ -25,7 +25,7 @@ def line(row: Row) -> str:
     figures = (f"{name} {share:.1%}" for name, share in row.figures.items())
     memory = "" if row.megabytes is None else _number(row.megabytes)
     cells = [row.suite, row.name, _number(row.ms), memory, "; ".join(peers), "; ".join(figures)]
-    return f"| {' | '.join(cells)} |"
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 def write(rows: Sequence[Row], machine: dict[str, str], folder: Path) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .constraint import Constraint, Instance, Signature
-from .modes import host_may_look
+from .modes import looking_is_free
 from .semiring import LOG, PROBABILITY, Semiring, log_odds
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Counts(Constraint):
 
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
         falses = self._tables(log_false, log_true, 0.0)
-        if self.is_clauses and log_true.is_cpu and host_may_look(log_true.device):
+        if self.is_clauses and looking_is_free(log_true):
             # Much quicker, and as exact unless some clause's probability underflows.
             fails = _joined([false.sum(0) for false in falses])
             if fails.numel() and fails.detach().amax() < -1e-15:

@@ -31,6 +31,9 @@ class Reading(NamedTuple):
     classes: int | None = None
 
 
+_AS_TRUTHS = Reading()
+
+
 class Grounding:
     """A tensor, callable or module, together with how to read it."""
 
@@ -124,7 +127,9 @@ def _as_fact(fact: Any) -> tuple[int | str, ...]:
 def unwrap(name: str, grounding: object) -> tuple[Any, Reading]:
     """Split what a user gave into a tensor, number, callable or facts, and how to read it."""
     source: Any = grounding
-    reading = Reading()
+    reading = _AS_TRUTHS
+    if isinstance(source, Tensor):
+        return source, reading
     if isinstance(source, MLP | Similarity):
         reading = Reading("logits" if isinstance(source, MLP) else "log_probs")
     if isinstance(grounding, Grounding):

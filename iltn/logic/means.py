@@ -9,7 +9,13 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from .modes import host_may_look
+from .modes import looking_is_free
+from .scalars import scalar
+
+#: Up to this many entries, a call to torch costs more than the work that it does.
+SMALL = 2**12
+#: A sum of powers below this is taken again with scaling, or its root's derivatives overflow.
+_LEAST_TOTAL = 1e-12
 
 
 class Grouping(Protocol):
@@ -36,12 +42,6 @@ class Axes:
 
     def sum(self, values: Tensor) -> Tensor:
         return values.sum(self.dims)
-
-    def counts_all(self, values: Tensor, count: Tensor | float) -> bool:
-        """Whether ``count`` is simply the number of entries in a group, and there are some."""
-        return not isinstance(count, Tensor) and 0 < count == math.prod(
-            [values.shape[dim] for dim in self.dims]
-        )
 
     def max(self, values: Tensor, empty: float) -> Tensor:
         return values.amax(self.dims) if values.numel() else self.sum(values) + empty
@@ -81,10 +81,8 @@ def power_mean(values: Tensor, over: Grouping, p: float, count: Tensor | float) 
     if p == math.inf:
         return _maximum(values, over, 0.0)
     if p == 1:
-        if isinstance(over, Axes) and over.counts_all(values, count):
-            return values.mean(over.dims)
-        return over.sum(values) / at_least_one(count)
-    if p == 2 and (quick := _quick_root_mean_square(values, over, count)) is not None:
+        return _divided(over.sum(values), count)
+    if (quick := _unscaled_mean(values, over, p, count)) is not None:
         return quick
     # Scaling by the maximum keeps the powers in range. Where all is zero the root is taken of
     # one instead, whose derivatives are finite, and the zero maximum then cancels it.
@@ -98,7 +96,7 @@ def unbounded_power_mean(values: Tensor, over: Grouping, p: float, count: Tensor
     """:func:`power_mean` of values that may be infinite, as minus the logarithm of 0 is."""
     if p == 1:
         return power_mean(values, over, p, count)
-    if p == 2 and (quick := _quick_root_mean_square(values, over, count)) is not None:
+    if p < math.inf and (quick := _unscaled_mean(values, over, p, count)) is not None:
         return quick
     infinite = values == math.inf
     mean = power_mean(values.masked_fill(infinite, 0), over, p, count)
@@ -120,7 +118,10 @@ def power(values: Tensor, p: float) -> Tensor:
     if p == 1:
         return values
     if p % 1 == 0:
-        return values.pow(p)
+        # torch multiplies for a square or a cube, and is ten times slower for any other power.
+        factor = next((factor for factor in (2, 3) if p % factor == 0), p)
+        in_steps = p <= 36 and values.numel() > SMALL
+        return power(values.pow(factor), p // factor) if in_steps else values.pow(p)
     zero = values <= 0
     return torch.where(zero, 0, torch.where(zero, 1, values).pow(p))
 
@@ -138,21 +139,39 @@ def at_least_one(count: Tensor | float) -> Tensor | float:
     return count + (count == 0)
 
 
-def _quick_root_mean_square(values: Tensor, over: Grouping, count: Tensor | float) -> Tensor | None:
-    """The default mean in two steps, for small tensors, unless its squares may be out of range."""
-    if not (isinstance(over, Axes) and values.is_cpu and host_may_look(values.device)):
+def _unscaled_mean(values: Tensor, over: Grouping, p: float, count: Tensor | float) -> Tensor | None:
+    """The mean in the fewest steps, unless the powers turn out to have left the range of floats."""
+    if not (isinstance(over, Axes) and (size := values.numel()) and looking_is_free(values)):
         return None
-    if not 0 < values.numel() <= 2**15:  # The norm sums a long axis less accurately.
-        return None
-    norm: Tensor = torch.linalg.vector_norm(values, 2, over.dims)
-    bounds = [norm.item()] if norm.numel() == 1 else [b.item() for b in norm.detach().aminmax()]
-    if not all(1e-12 < bound < math.inf for bound in bounds):
-        return None
-    return norm if isinstance(count, int) and count == 1 else norm / at_least_one(count) ** 0.5
+    if p == 2 and size <= SMALL:  # A norm takes fewer calls, but longer for each entry.
+        norm: Tensor = torch.linalg.vector_norm(values, 2, over.dims)
+        in_range = _lies_between(norm, _LEAST_TOTAL**0.5, math.inf)
+        return _divided(norm, count**0.5) if in_range else None
+    total = over.sum(power(values, p))
+    in_range = _lies_between(total, _LEAST_TOTAL, math.inf)
+    return _divided(total, count).pow(1 / p) if in_range else None
+
+
+def _divided(total: Tensor, count: Tensor | float) -> Tensor:
+    if isinstance(count, Tensor):
+        return total / at_least_one(count)
+    return total if count in (0, 1) else total / scalar(count, total)
+
+
+def _lies_between(values: Tensor, low: float, high: float) -> bool:
+    """Whether every entry is strictly inside the bounds, which a NaN is not."""
+    if values.numel() == 1:
+        return low < values.item() < high
+    least, most = values.detach().aminmax()
+    return low < least.item() and most.item() < high
 
 
 def _maximum(values: Tensor, over: Grouping, empty: float) -> Tensor:
     """The maximum, whose gradient tied entries share. At ``empty`` it has none, as for any p."""
+    if isinstance(over, Axes) and values.numel() and looking_is_free(values):
+        top = values.amax(over.dims)
+        if _lies_between(top, empty, math.inf):
+            return top
     top = over.max(values.detach(), empty)
     spread = over.spread(top)
     hits = (values == spread) & (spread != empty)

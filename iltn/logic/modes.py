@@ -11,17 +11,24 @@ from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
+_VMAP = torch._C._functorch.TransformType.Vmap
+
 
 def host_may_look(device: torch.device) -> bool:
     """Whether Python can branch on the contents of a tensor here."""
-    if torch.compiler.is_compiling() or device.type == "meta":
+    kind = device.type
+    if torch.compiler.is_compiling() or kind == "meta":
         return False
-    if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+    if kind == "cuda" and torch.cuda.is_current_stream_capturing():
         return False
     # torch has no public way to ask whether vmap is running.
     transforms = torch._C._functorch.get_interpreter_stack()
-    vmap = torch._C._functorch.TransformType.Vmap
-    return not transforms or all(level.key() != vmap for level in transforms)
+    return not transforms or all(level.key() != _VMAP for level in transforms)
+
+
+def looking_is_free(tensor: Tensor) -> bool:
+    """Whether Python can branch on this tensor's contents, with no device to wait for."""
+    return tensor.is_cpu and (is_plain_eager() or host_may_look(tensor.device))
 
 
 def is_plain_eager() -> bool:

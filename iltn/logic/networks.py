@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from .means import Axes, power_mean
+
+_CACHED_ENTRIES = 2**19
 
 
 class MLP(nn.Module):
@@ -54,12 +56,29 @@ class MLP(nn.Module):
         if widths != self.widths:
             raise ValueError(f"this MLP takes embeddings of widths {self.widths}, got {widths}")
         weights = self.first.weight.split(self.widths, 1)
-        hidden = nn.functional.linear(arguments[0], weights[0], self.first.bias)
-        for argument, weight in zip(arguments[1:], weights[1:], strict=True):
-            hidden = hidden + nn.functional.linear(argument, weight)
+        first = nn.functional.linear(arguments[0], weights[0], self.first.bias)
+        terms = [first, *map(nn.functional.linear, arguments[1:], weights[1:])]
+        outputs = [self._after_first(part) for part in _in_slices(terms)]
+        logits = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+        return logits if self.classes else logits.squeeze(-1)
+
+    def _after_first(self, terms: Sequence[Tensor]) -> Tensor:
+        hidden = sum(terms[1:], terms[0])
         for layer in self.rest:
             hidden = layer(nn.functional.elu(hidden, inplace=True))
-        return hidden if self.classes else hidden.squeeze(-1)
+        return hidden
+
+
+def _in_slices(terms: Sequence[Tensor]) -> Iterable[Sequence[Tensor]]:
+    """Terms that broadcast, cut along their first axis so that each sum stays in a CPU's cache."""
+    if not terms[0].is_cpu or torch.compiler.is_compiling() or len({t.dim() for t in terms}) > 1:
+        return [terms]
+    rows, *others = map(max, zip(*[term.shape for term in terms], strict=True))
+    width = max(_CACHED_ENTRIES // max(math.prod(others), 1), 1)
+    if rows <= 4 * width or len(others) < 2:
+        return [terms]
+    parts = [term.split(width) if len(term) > 1 else itertools.repeat(term) for term in terms]
+    return zip(*parts, strict=False)
 
 
 class Similarity(nn.Module):

@@ -37,7 +37,7 @@ class Satisfaction:
 
     def _by_name(self, stacked: Tensor) -> dict[str, Tensor]:
         # Under vmap the rules are no longer the first axis, but the batch still comes last.
-        rows = stacked.unbind(self._rows.axis)
+        rows = (stacked,) if len(self._rows.by_name) == 1 else stacked.unbind(self._rows.axis)
         return {name: rows[row] for name, row in self._rows.by_name.items()}
 
     def __repr__(self) -> str:

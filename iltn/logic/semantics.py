@@ -10,8 +10,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .means import Axes, Mean, log_complement, log_power_mean, power_mean, unbounded_power_mean
+from .means import SMALL, Axes, Mean, log_complement, log_power_mean, power_mean, unbounded_power_mean
 from .modes import is_plain_eager, may_differentiate
+from .scalars import one_minus
 from .semiring import safe_log
 from .syntax.names import suggestion
 
@@ -49,7 +50,7 @@ class Semantics:
 
     def negate(self, a: Tensor) -> Tensor:
         """``~a``."""
-        return 1 - a
+        return one_minus(a)
 
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         """``a & b``: the t-norm."""
@@ -93,11 +94,11 @@ class Semantics:
 
     def error(self, values: Tensor) -> Tensor:
         """How far from true: the loss of a rule, and what ``forall`` averages."""
-        return 1 - values
+        return one_minus(values)
 
     def from_error(self, errors: Tensor) -> Tensor:
         """The inverse of :meth:`error`."""
-        return 1 - errors
+        return one_minus(errors)
 
     def keeps(self, *operators: str) -> bool:
         """Whether these methods are the library's own, which licenses the planner's rewrites."""
@@ -123,7 +124,7 @@ class Product(Semantics):
 
     def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
         # Exact when either side is 0 or 1, which a + b - a * b is not.
-        return a + b * (1 - a)
+        return a + b * one_minus(a)
 
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         short = a > b
@@ -276,10 +277,19 @@ def _extreme(operands: Sequence[Tensor], lowest: bool) -> Tensor:
 
     A chain of ``torch.minimum`` would halve it at each link, so that order would matter.
     """
-    if len(operands) < 3 or not may_differentiate():
+    if not may_differentiate() or (len(operands) == 2 and not _worth_blending(*operands)):
         return functools.reduce(torch.minimum if lowest else torch.maximum, operands)
+    if len(operands) == 2:
+        first, second = operands if lowest else operands[::-1]
+        share = (first.detach() - second.detach()).sign_().add_(1).mul_(0.5)
+        return torch.lerp(operands[0], operands[1], share)
     extreme, hits = extreme_and_hits([operand.detach() for operand in operands], lowest)
     change = hits[0] * (operands[0] - operands[0].detach())
     for hit, operand in zip(hits[1:], operands[1:], strict=True):
         change = torch.addcmul(change, hit, operand - operand.detach())
     return torch.addcdiv(extreme, change, sum(hits[1:], hits[0]))
+
+
+def _worth_blending(a: Tensor, b: Tensor) -> bool:
+    """The backward pass of ``torch.minimum`` goes through Booleans, six times slower on a CPU."""
+    return a.dtype == b.dtype and a.is_floating_point() and max(a.numel(), b.numel()) > SMALL

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from ..logic import Signature
-from ..logic.modes import host_may_look
+from ..logic.modes import looking_is_free
 
 TRUE, FALSE = 0, 1
 
@@ -146,7 +146,7 @@ class Layout:
         peak = self.map(
             lambda z: z.amax(1, keepdim=True).expand_as(z), torch.zeros_like, logits.detach()
         )
-        if logits.is_cpu and host_may_look(logits.device) and peak.sum().isfinite():
+        if looking_is_free(logits) and peak.sum().isfinite():
             return logits, logits.new_zeros(())
         # With a peak of +inf, only the values at the peak remain. With -inf, all of them do.
         safe = torch.where(peak.isinf(), torch.where(logits == peak, 0.0, -math.inf), logits)

@@ -47,6 +47,8 @@ def call(
         needed: Which tuples count. The others, where it may be undefined, are never passed.
         arguments: Aligned, but not yet broadcast.
     """
+    if rank == len(arguments) == 1 and needed is None:  # The commonest call needs no reshaping.
+        return _require_shape(function(*arguments), name, output, arguments[0].shape[:1])
     axes = common_shape(arguments, rank)
     count = math.prod(axes)
     rows = []

@@ -39,53 +39,59 @@ def describe(
     host_sync: bool,
 ) -> Inputs:
     """Sort out the groundings. ``fallback`` lends its dtype and device if none of them has one."""
-    specs, sources, tensors, modules = [], [], [], []
+    specs, sources, tensors, numbers = [], [], [], []
     for name, (source, reading) in groundings.items():
-        role = vocabulary.symbols[name].role
-        if isinstance(source, nn.Embedding) and role in ("domain", "variable"):
+        if type(source) is not Tensor and _is_table_of_rows(name, source, vocabulary):
             source = source.weight
         if isinstance(source, Tensor):
             tensors.append(source)
             spec = Spec(name, "tensor", reading, tuple(source.shape), source.dtype)
-        elif isinstance(source, Facts):
-            spec = Spec(name, "facts", reading, value=source)
         elif callable(source):
-            modules += [source] if isinstance(source, nn.Module) else []
             kind = "broadcaster" if getattr(source, "broadcasts", False) else "callable"
             declared = vocabulary.predicates.get(name)
             classifies = reading.columns or (declared is not None and declared.one_of)
             spec = Spec(name, kind, reading, _likely_classes(source) if classifies else ())
-        elif role in ("predicate", "constant", "given tensor"):
-            spec = Spec(
-                name,
-                "tensor",
-                reading,
-                (),
-                torch.long if isinstance(source, int) else torch.float32,
-            )
+        elif isinstance(source, Facts):
+            spec = Spec(name, "facts", reading, value=source)
+        elif vocabulary.symbols[name].role in ("predicate", "constant", "given tensor"):
+            numbers.append(len(sources))
+            dtype = torch.long if isinstance(source, int) else torch.float32
+            spec = Spec(name, "tensor", reading, (), dtype)
         else:
             spec = Spec(name, "number", reading, value=source)
         specs.append(spec)
         sources.append(source)
-    if not any(tensor.is_floating_point() for tensor in tensors):
-        tensors += [weight for module in modules for weight in module.parameters()]
-    setting = _setting(tensors, fallback, host_sync)
-    for place, spec in enumerate(specs):
-        # Plain numbers become tensors, so that a new value does not need a new plan.
-        if spec.kind == "tensor" and not isinstance(sources[place], Tensor):
-            dtype = setting.dtype if isinstance(sources[place], float) else torch.long
-            sources[place] = torch.tensor(sources[place], dtype=dtype, device=setting.device)
+    setting = _setting(tensors, sources, fallback, host_sync)
+    # Plain numbers become tensors, so that a new value does not need a new plan.
+    for place in numbers:
+        dtype = setting.dtype if isinstance(sources[place], float) else torch.long
+        sources[place] = torch.tensor(sources[place], dtype=dtype, device=setting.device)
     return Inputs(tuple(specs), setting, sources)
 
 
+def _is_table_of_rows(name: str, source: object, vocabulary: Vocabulary) -> bool:
+    role = vocabulary.symbols[name].role
+    return role in ("domain", "variable") and isinstance(source, nn.Embedding)
+
+
 def _likely_classes(source: object) -> tuple[int, ...]:
-    layers = source.modules() if isinstance(source, nn.Module) else []
-    return tuple(layer.out_features for layer in layers if isinstance(layer, nn.Linear))[-1:]
+    """The width of the last linear layer, if there is one."""
+    for layer in reversed(source._modules.values()) if isinstance(source, nn.Module) else ():
+        if classes := _likely_classes(layer):
+            return classes
+    return (source.out_features,) if isinstance(source, nn.Linear) else ()
 
 
-def _setting(tensors: list[Tensor], fallback: Tensor, host_sync: bool) -> Setting:
-    dtypes = [tensor.dtype for tensor in tensors if tensor.is_floating_point()] or [fallback.dtype]
-    devices = [tensor.device for tensor in tensors if not tensor.is_cpu]
-    device = devices[0] if devices else tensors[0].device if tensors else fallback.device
+def _setting(
+    tensors: list[Tensor], sources: list[Any], fallback: Tensor, host_sync: bool
+) -> Setting:
+    dtypes = [tensor.dtype for tensor in tensors if tensor.dtype.is_floating_point]
+    if not dtypes:
+        tensors = tensors + [w for s in sources if isinstance(s, nn.Module) for w in s.parameters()]
+        dtypes = [t.dtype for t in tensors if t.is_floating_point()] or [fallback.dtype]
+    leading = tensors[0] if tensors else fallback
+    for tensor in tensors:
+        if leading.is_cpu and not tensor.is_cpu:
+            leading = tensor
     dtype = torch.float64 if torch.float64 in dtypes else torch.float32
-    return Setting(device, dtype, host_sync and host_may_look(device))
+    return Setting(leading.device, dtype, host_sync and host_may_look(leading.device))

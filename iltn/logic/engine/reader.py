@@ -280,6 +280,8 @@ class Reader(Builder):
     def _needed(self, axes: Sequence[Axis], frame: Frame) -> Value:
         """Which places along these axes belong to some tuple that the masks keep."""
         kept = [axis for axis in union(frame.masks) if axis in axes]
+        if len(frame.masks) == 1 and len(kept) == len(frame.masks[0].axes):
+            return frame.masks[0]
         plan = plan_contraction(frame.masks, kept)
         return self.step(kept, einsum_any, plan, *[mask.data for mask in frame.masks])
 
@@ -299,5 +301,6 @@ def exclude(values: Tensor, mask: Tensor, fill: float) -> Tensor:
     """``values`` where the mask holds, and ``fill`` elsewhere. They may have more axes than it."""
     if values.dtype == torch.bool:
         return values & mask
-    mask = mask.reshape((*mask.shape, *[1] * (values.dim() - mask.dim())))
+    if mask.dim() < values.dim():
+        mask = mask.reshape((*mask.shape, *[1] * (values.dim() - mask.dim())))
     return torch.where(mask, values, fill if values.is_floating_point() else 0)

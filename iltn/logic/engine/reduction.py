@@ -91,8 +91,13 @@ class Averager(NamedTuple):
 
     def _count(self, region: Region) -> Value:
         """How many tuples a region has, for each outer tuple."""
-        one = Value(self.reader.constant(1.0))
-        return Averager(self.reader, "linear", 1).total(one, [one], region, 1)
+        reader, masks = self.reader, region.masks
+        if len(masks) == 1:  # It is its own indicator.
+            ones = reader.pointwise(_weight, masks[0], "linear", reader.dtype)
+            region = region._replace(masks=())
+        else:
+            ones = Value(reader.constant(1.0))
+        return Averager(reader, "linear", 1).total(ones, [ones], region, 1)
 
     def total(self, body: Value, factors: Sequence[Value], region: Region, count: float) -> Value:
         """The mean of a body over a region, as if that had ``count`` tuples."""

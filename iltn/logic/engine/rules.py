@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..constraint import Constraint, Instance
 from ..groundings import GroundingError
-from ..means import Axes, Mean
+from ..means import SMALL, Axes, Mean
 from ..semantics import Boolean, Log, Semantics
 from ..syntax.formulas import Formula
 from ..vocabulary import naming
@@ -26,7 +26,7 @@ from .planner import Planner
 from .program import Ref
 from .reader import Reader
 from .reduction import WholeMean, reduce
-from .values import stack
+from .values import Axis, Value, entries, stack
 
 #: Merged rules cover at most this many tuples together, and larger rules stay apart.
 MAX_MERGED_TUPLES = 2**20
@@ -59,7 +59,8 @@ def lower_rules(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> 
             with naming(name):
                 grounds = lower_constraint(reader, rule, semantics)
             value = reader.do(_all_grounds, semantics, planner.p, grounds)
-            blocks.append(Lowered([name], reader.do(semantics.error, value), value))
+            both = reader.do(semantics.error, value), value
+            blocks.append(Lowered([name], *[reader.do(_as_row, part) for part in both]))
     reader.rule = ""
     if not blocks:
         empty = torch.zeros((0, *reader.layout.batch_shape), dtype=reader.dtype)
@@ -86,13 +87,21 @@ def _lower_formulas(planner: Planner, formulas: Mapping[str, Formula]) -> list[L
             whole, body = error.data.arguments
             bodies[whole].append((names, body if len(names) > 1 else reader.do(_as_row, body)))
         else:
-            blocks.append(Lowered(names, *[reader.expand(v, axes).data for v in (error, value)]))
+            rows = [_rows(reader, part, axes) for part in (error, value)]
+            blocks.append(Lowered(names, *rows))
     reader.rule = ""
     for whole, parts in bodies.items():
         errors = reader.do(reduce, whole, _joined(reader, [body for _, body in parts]))
         names = [name for group, _ in parts for name in group]
         blocks.append(Lowered(names, errors, reader.do(semantics.from_error, errors)))
     return blocks
+
+
+def _rows(reader: Reader, value: Value, axes: tuple[Axis, ...]) -> Any:
+    """A value as ``[rules, *batch]``."""
+    if axes[0].size == 1 and axes[0] not in value.axes:
+        return reader.do(_as_row, reader.expand(value, axes[1:]).data)
+    return reader.expand(value, axes).data
 
 
 def _is_trailing_mean(step: Any) -> bool:
@@ -185,20 +194,27 @@ def _ground_values(
 
 
 def _all_grounds(semantics: Semantics, p: float, grounds: Tensor) -> Tensor:
-    """The value ``[1, *batch]`` of "every ground constraint holds"."""
+    """The value ``[*batch]`` of "every ground constraint holds"."""
     if grounds.shape[-1] == 1:
-        return _as_row(grounds[..., 0])
+        return grounds[..., 0]
     if isinstance(semantics, Boolean):
-        return _as_row(grounds.all(-1))
+        return grounds.all(-1)
     if not semantics.keeps("forall"):
-        return _as_row(semantics.forall(grounds, p))
+        return semantics.forall(grounds, p)
     # Plug-ins keep the batch last in memory, and this way so do their gradients.
     errors = semantics.error(grounds.movedim(-1, 0))
-    return _as_row(semantics.from_error(_mean(semantics.error_mean, errors, p)))
+    return semantics.from_error(_mean(semantics.error_mean, errors, p))
 
 
 def _as_row(values: Tensor) -> Tensor:
     return values.unsqueeze(0)
+
+
+def _only_row(reader: Reader, rows: Any) -> Any:
+    """The inverse of :func:`_as_row`. Undoing that step spares the backward pass two."""
+    if isinstance(rows, Ref) and rows.function is _as_row:
+        return rows.arguments[0]
+    return reader.do(torch.squeeze, rows, 0)
 
 
 def _concatenate(*blocks: Tensor) -> Tensor:
@@ -208,24 +224,41 @@ def _concatenate(*blocks: Tensor) -> Tensor:
 def lower_satisfaction(
     planner: Planner, rules: Mapping[str, Formula | Constraint], weights: Mapping[str, Any]
 ) -> tuple[list[str], list[Any]]:
-    """Record the value, the loss, and each rule's value and error. A weight may be an input."""
+    """Record the value, the loss, and each rule's value and error. A weight may be an input.
+
+    The last two are ``[rules, *batch]``, without the first axis if there is one rule.
+    """
     reader, semantics, p = planner.reader, planner.semantics, planner.p
     names, errors, values = lower_rules(planner, rules)
-    if len(names) == 1 and not weights:
-        loss, value = (reader.do(torch.squeeze, part, 0) for part in (errors, values))
-    elif weights:
+    if weights:
         vector = _weight_vector(reader, [weights.get(name, 1.0) for name in names])
         loss = reader.do(_weighted_mean, semantics.error_mean, errors, vector, p)
-        value = reader.do(semantics.from_error, loss)
     else:
-        loss = reader.do(_mean, semantics.error_mean, errors, p)
-        value = reader.do(semantics.from_error, loss)
+        loss = _mean_of_rules(planner, errors, len(names))
+    value = reader.do(semantics.from_error, loss)
+    if len(names) == 1:
+        errors, values = _only_row(reader, errors), _only_row(reader, values)
+        if not weights:
+            loss, value = errors, values
     outputs = [value, loss, values, errors]
     if isinstance(semantics, Boolean):
         return names, [reader.do(scales.widened, output, reader.dtype) for output in outputs]
     if not semantics.keeps("decode") or isinstance(semantics, Log):
         outputs[::2] = [reader.do(semantics.decode, output) for output in outputs[::2]]
     return names, outputs
+
+
+def _mean_of_rules(planner: Planner, errors: Any, rules: int) -> Any:
+    """A mean of like means is one mean of all their entries, with a shorter backward pass."""
+    reader, mean, batch = planner.reader, planner.semantics.error_mean, planner.reader.batch
+    if _is_trailing_mean(errors) and planner.p < math.inf:
+        whole, bodies = errors.arguments
+        size = rules * entries(batch) * whole.tuples
+        if (whole.mean, whole.p) == (mean, planner.p) and size <= SMALL:
+            dims = (-1 - len(batch) - len(whole.dims), *whole.dims)
+            joint = WholeMean(mean, dims, (rules, *whole.sizes), whole.p, rules * whole.tuples)
+            return reader.do(reduce, joint, bodies)
+    return reader.do(_mean, mean, errors, planner.p)
 
 
 def lower_holds(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,17 +11,18 @@ from torch.nn.functional import logsigmoid
 
 from ..groundings import GroundingError, Scale
 from ..means import Axes, log_complement, log_power_mean
+from ..scalars import one_minus
 from ..semantics import Boolean, Log, Semantics
 
 _RANGES = {"truths": (0.0, 1.0), "logits": (-math.inf, math.inf), "log_probs": (-math.inf, 0.0)}
 #: On each scale, the number that stands for a truth of one half.
 HALF = {"truths": 0.5, "logits": 0.0, "log_probs": math.log(0.5)}
+_VECTOR, _FEW_LOGITS = 16, 512
 
 
 def widened(values: Tensor, dtype: torch.dtype) -> Tensor:
     """At least float32, in which a sum of many truths is still accurate."""
-    wide = torch.promote_types(values.dtype, dtype)
-    return values if wide == values.dtype else values.to(wide)
+    return values if values.dtype == dtype else values.to(torch.promote_types(values.dtype, dtype))
 
 
 def validate(values: Tensor, scale: Scale, names: tuple[str, ...], host_sync: bool) -> Tensor:
@@ -32,11 +34,11 @@ def validate(values: Tensor, scale: Scale, names: tuple[str, ...], host_sync: bo
     if values.dtype == torch.bool or not values.numel():
         return values
     low, high = _RANGES[scale]
-    slack = max(1e-5, 2 * torch.finfo(values.dtype).eps) if values.is_floating_point() else 0
     if host_sync:
-        least, most = (bound.item() for bound in values.detach().aminmax())
-        if low <= least and most <= high:
+        least, most = values.detach().aminmax()
+        if low <= least.item() and most.item() <= high:
             return values
+    slack = max(1e-5, 2 * torch.finfo(values.dtype).eps) if values.is_floating_point() else 0
     allowed = (values >= low - slack) & (values <= high + slack)
     if host_sync and not allowed.all():
         place = int((~allowed).flatten().nonzero()[0])
@@ -56,12 +58,19 @@ def validate(values: Tensor, scale: Scale, names: tuple[str, ...], host_sync: bo
 
 def softmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
     """Truths of which exactly one holds along the last axis."""
-    return widened(logits, dtype).softmax(-1)
+    return _over_classes(torch.softmax, widened(logits, dtype))
 
 
 def log_softmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
     """The logarithms of those truths."""
-    return widened(logits, dtype).log_softmax(-1)
+    return _over_classes(torch.log_softmax, widened(logits, dtype))
+
+
+def _over_classes(function: Callable[[Tensor, int], Tensor], logits: Tensor) -> Tensor:
+    # A CPU is ten times slower along a last axis that is too short to fill its vectors.
+    if logits.is_cpu and logits.numel() > _FEW_LOGITS and logits.shape[-1] < _VECTOR:
+        return function(logits.movedim(-1, 0), 0).movedim(0, -1)
+    return function(logits, -1)
 
 
 def softmax_logits(logits: Tensor, dtype: torch.dtype) -> Tensor:
@@ -85,7 +94,7 @@ def convert(
         signed = values if positive else -values
         return logsigmoid(signed) if in_logs else semantics.encode(signed.sigmoid())
     if scale == "truths":
-        return semantics.encode(values if positive else 1 - values)
+        return semantics.encode(values if positive else one_minus(values))
     if in_logs:
         return values if positive else log_complement(values)
     return semantics.encode(values.exp() if positive else -values.expm1())
