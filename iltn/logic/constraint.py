@@ -46,6 +46,15 @@ class Signature:
         return f"{self.name}({', '.join(reversed(arguments))})" if arguments else self.name
 
 
+def flat_batch(tensor: Tensor, batch_shape: tuple[int, ...], rank: int) -> Tensor:
+    """A tensor whose samples have ``rank`` axes, broadcast to the batch and with that as one axis."""
+    sample = tensor.shape[tensor.dim() - rank :]
+    shape = (math.prod(batch_shape), *sample)
+    return (
+        tensor if tensor.shape == shape else tensor.expand((*batch_shape, *sample)).reshape(shape)
+    )
+
+
 class Constraint(nn.Module):
     """A family of ground constraints on one predicate: a loss, a check and a reasoning step.
 

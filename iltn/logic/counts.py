@@ -142,16 +142,15 @@ class Counts(Constraint):
         else:
             last = positive.new_full((1, batch), padding)
             values = torch.cat([values, negative.reshape(batch, atoms).T, last])
-        return [
-            values.index_select(0, table.view(-1)).view(*table.shape, batch)
-            for table in self._indices()
-        ]
+        return [values.index_select(0, flat).view(*shape, batch) for flat, shape in self._indices()]
 
-    def _indices(self) -> list[Tensor]:
-        if len(self._table_shapes) == 1:
-            return [self._padded.view(self._table_shapes[0])]
-        parts = self._padded.split([math.prod(shape) for shape in self._table_shapes])
-        return [part.view(shape) for part, shape in zip(parts, self._table_shapes, strict=True)]
+    def _indices(self) -> list[tuple[Tensor, tuple[int, ...]]]:
+        """Each table's literals, flattened, and its shape."""
+        shapes = self._table_shapes
+        parts = [self._padded]
+        if len(shapes) > 1:
+            parts = list(parts[0].split([math.prod(shape) for shape in shapes]))
+        return list(zip(parts, shapes, strict=True))
 
     def _allows(self, count: Tensor) -> Tensor:
         if self.at_least == self.at_most:
@@ -192,13 +191,13 @@ class Counts(Constraint):
         return LOG.total(ways, 0)
 
     def _no_two(self, trues: list[Tensor], semantics: Semantics) -> Iterator[Tensor]:
-        for true, table in zip(trues, self._indices(), strict=True):
+        for true, (flat, shape) in zip(trues, self._indices(), strict=True):
             first, second = torch.triu_indices(len(true), len(true), 1, device=true.device)
             both = semantics.conjoin(true.index_select(0, first), true.index_select(0, second))
             pairs = (1 - both).flatten(0, 1)
             if self._ragged:
                 # Pairs with padding always hold, and would dilute the mean.
-                real = table[second] < 2 * self.signature.atoms
+                real = flat.view(shape)[second] < 2 * self.signature.atoms
                 pairs = pairs[real.flatten()]
             yield pairs
 

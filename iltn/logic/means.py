@@ -139,7 +139,9 @@ def at_least_one(count: Tensor | float) -> Tensor | float:
     return count + (count == 0)
 
 
-def _unscaled_mean(values: Tensor, over: Grouping, p: float, count: Tensor | float) -> Tensor | None:
+def _unscaled_mean(
+    values: Tensor, over: Grouping, p: float, count: Tensor | float
+) -> Tensor | None:
     """The mean in the fewest steps, unless the powers turn out to have left the range of floats."""
     if not (isinstance(over, Axes) and (size := values.numel()) and looking_is_free(values)):
         return None

@@ -10,7 +10,15 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from .means import SMALL, Axes, Mean, log_complement, log_power_mean, power_mean, unbounded_power_mean
+from .means import (
+    SMALL,
+    Axes,
+    Mean,
+    log_complement,
+    log_power_mean,
+    power_mean,
+    unbounded_power_mean,
+)
 from .modes import is_plain_eager, may_differentiate
 from .scalars import one_minus
 from .semiring import safe_log

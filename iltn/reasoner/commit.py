@@ -88,7 +88,7 @@ class Commit(nn.Module):
         The refined beliefs break their ties, and Gumbel noise breaks the rest.
         """
         before, after = (
-            problem.layout.map(lambda z: z.softmax(1), lambda z: z.abs().sigmoid(), logits)
+            problem.layout.map(torch.exp, lambda z: z.abs().sigmoid(), logits)
             for logits in (previous, refined)
         )
         return before.add_(after, alpha=1e-2).add_(noise, alpha=1e-5)

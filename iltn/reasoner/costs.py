@@ -22,14 +22,15 @@ class Evidence:
 
     def __init__(self, layout: Layout, logits: Tensor) -> None:
         self.layout = layout
-        pair = logits.new_empty(2, *logits.shape)
-        pair[FALSE] = layout.map(lambda z: z.amax(1, keepdim=True) - z, torch.neg, logits)
-        pair[TRUE] = layout.map(torch.zeros_like, torch.clone, logits)
-        regret = pair.nan_to_num_(posinf=0.0).clamp_(0, _MOST).flatten(0, 1)
         # Without finite evidence, every valid answer is as good as any other.
-        self.weighted = regret.sum(0) > 0
-        self.any = bool(self.weighted.any())
-        self._rows = regret.T.contiguous() if self.any else regret.T
+        self.weighted = [False] * logits.shape[1]
+        if logits.nan_to_num(posinf=0, neginf=0).any():
+            pair = logits.new_empty(2, *logits.shape)
+            pair[FALSE] = layout.map(lambda z: z.amax(1, keepdim=True) - z, torch.neg, logits)
+            pair[TRUE] = layout.map(torch.zeros_like, torch.clone, logits)
+            regret = pair.nan_to_num_(posinf=0.0).clamp_(0, _MOST).flatten(0, 1)
+            self._rows, self.weighted = regret.T.contiguous(), (regret.sum(0) > 0).tolist()
+        self.any = any(self.weighted)
 
     def regret(self, samples: Tensor) -> Tensor:
         """``[2, atoms, lanes]``, for each lane's sample."""

@@ -11,9 +11,11 @@ import torch
 from torch import Tensor
 
 from ..logic import Domain, Predicate
+from .frontier import Effort, Frontier
 from .guess import Guesser
 from .layout import FALSE, TRUE, Layout
 from .network import Network
+from .nodes import pack
 from .results import Status
 
 
@@ -69,7 +71,9 @@ class Explanation:
         return "\n".join([*(f"{head} {', '.join(atoms)}" for head, atoms in lines.items()), ending])
 
 
-def replay(guesser: Guesser, roots: Tensor, status: Status, answer: Tensor) -> Explanation:
+def replay(
+    guesser: Guesser, effort: Effort, roots: Tensor, status: Status, answer: Tensor
+) -> Explanation:
     """Deduce until nothing moves, guess as search does, and let ``answer [atoms]`` settle it."""
     problem, decided = guesser.problem, roots.clone()
     predicates = problem.kb.open_predicates
@@ -86,6 +90,7 @@ def replay(guesser: Guesser, roots: Tensor, status: Status, answer: Tensor) -> E
             yield Event(step, rule, _atom_name(problem.layout, predicates, atom), side == TRUE)
 
     events: list[Event] = []
+    dive = Frontier(0, pack(roots)[0], guesser.evidence.any, effort)
     step = 0
     while True:
         step, known = step + 1, len(events)
@@ -97,19 +102,24 @@ def replay(guesser: Guesser, roots: Tensor, status: Status, answer: Tensor) -> E
             events += changes(before, step, name)
         if len(events) > known:
             continue
-        if status != Status.SOLVED or decided.sum() == problem.network.atoms:
+        open_atoms = problem.network.atoms - int(decided.sum())
+        if status != Status.SOLVED or not open_atoms:
             return Explanation(tuple(events), status)
         samples = torch.zeros(1, dtype=torch.long, device=decided.device)
-        choice, _, valid = guesser.guess(decided, samples)
+        choice, _, valid = guesser.guess(decided, samples, [dive.stride(open_atoms)])
         before = decided.clone()
         if choice is None or valid[0]:
             decided[TRUE, : len(answer), 0], decided[FALSE, : len(answer), 0] = answer, ~answer
             events += changes(before, step, None)
             continue
-        atom = int(choice.atom)
-        decided[TRUE if answer[atom] else FALSE, atom] = 1
-        (event,) = changes(before, step, None)
-        events.append(event._replace(retracted=event.value != bool(choice.value)))
+        for atom, value, _ in choice.guesses()[0]:
+            right, name = bool(answer[atom]), _atom_name(problem.layout, predicates, atom)
+            decided[TRUE if right else FALSE, atom] = 1
+            events.append(Event(step, None, name, right, retracted=right != value))
+            if right != value:
+                dive.dead_end()
+                break
+            dive.streak += 1
 
 
 def _atom_name(layout: Layout, predicates: Mapping[str, Predicate], atom: int) -> str:

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .nodes import Node
+from .nodes import BOUND, Guess, Node
 
 # Each dive that ends earns its sample one more at a time, which fills lanes as others finish.
-MOST_DIVES = 128
+MOST_DIVES, DIVE_ATOMS = 128, 1 << 22
 # Past this much memory in open nodes, a sample goes depth first, which needs almost none.
 OPEN_BYTES = 1 << 25
 OPEN_NODES = 1 << 12
+# A run of guesses must be this long before the problem counts as loose enough for several at once.
+SINGLE_GUESSES = 8
+# Even then, guesses are few among the open atoms, since each is blind to the others.
+OPEN_PER_GUESS = 32
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,9 @@ class Frontier:
     What a sample does depends on its own history alone, so its batch cannot change its answer.
     """
 
-    def __init__(self, sample: int, root: bytes, effort: Effort) -> None:
-        self.sample, self.root, self.effort = sample, root, effort
-        self.dives = [Node(0.0, 0.0, root)]
+    def __init__(self, sample: int, root: bytes, weighted: bool, effort: Effort) -> None:
+        self.sample, self.root, self.weighted, self.effort = sample, root, weighted, effort
+        self.dives: list[Node] = [(0.0, 0.0, root, ())]
         self.heap: list[Node] = []
         self.stack: list[Node] = []
         self.room = min(OPEN_NODES, OPEN_BYTES // len(root))
@@ -47,10 +52,11 @@ class Frontier:
         self.steps = self.retractions = 0
         self.deadline = effort.budget
         self.ended, self.gave_up = 0, False
+        self.streak = 0
 
     def restarted(self, effort: Effort) -> Frontier:
         """A search from the root again, that has this one's answer to beat."""
-        again = Frontier(self.sample, self.root, effort)
+        again = Frontier(self.sample, self.root, self.weighted, effort)
         again.steps, again.retractions = self.steps, self.retractions
         again.found(self.answer, self.cost)
         return again
@@ -59,10 +65,10 @@ class Frontier:
         """The nodes to work on next. There are none once the search is over."""
         nodes, self.dives = self.dives, []
         if self.ended and self.effort.search:
-            wanted = min(1 + self.ended, MOST_DIVES)
+            wanted = min(1 + self.ended, MOST_DIVES, max(DIVE_ATOMS // len(self.root), 1))
             while len(nodes) < wanted and (self.stack or self.heap):
                 node = self.stack.pop() if self.stack else heapq.heappop(self.heap)
-                if node.bound < self.cost:
+                if node[BOUND] < self.cost:
                     nodes.append(node)
         if nodes and self.steps >= self.deadline:
             self.gave_up = True
@@ -70,8 +76,18 @@ class Frontier:
         self.steps += len(nodes)
         return nodes
 
+    def branch(self, node: Node, guesses: Sequence[Guess], opposite_bound: float) -> None:
+        """Dive on with the guesses. The opposite of each, after those before it, stays open."""
+        bound, surprise, signs, chain = node
+        for atom, value, belief in guesses:
+            doubt = surprise - math.log1p(-belief)
+            self.keep_open((max(opposite_bound, bound), doubt, signs, (atom, not value, chain)))
+            surprise, chain = surprise - math.log(belief), (atom, value, chain)
+        self.dives.append((bound, surprise, signs, chain))
+        self.streak += len(guesses)
+
     def keep_open(self, node: Node) -> None:
-        if node.bound >= self.cost:
+        if node[BOUND] >= self.cost:
             return
         if len(self.heap) < self.room:
             heapq.heappush(self.heap, node)
@@ -79,13 +95,13 @@ class Frontier:
             self.stack.append(node)
 
     def dead_end(self) -> None:
-        self.ended += 1
+        self.ended, self.streak = self.ended + 1, 0
         self.retractions += (
             self.cost == math.inf and self.effort.search and bool(self.heap or self.stack)
         )
 
     def found(self, signs: bytes, cost: float) -> None:
-        self.ended += 1
+        self.ended, self.streak = self.ended + 1, 0
         if cost < self.cost:
             # Answers within rounding error of this one count as no better.
             self.answer, self.cost = signs, cost * (1 - 1e-6)
@@ -96,7 +112,15 @@ class Frontier:
         """Whether to commit many atoms at once: only a first dive that can be retracted does."""
         return self.effort.search and not self.ended
 
+    def stride(self, open_atoms: int) -> int:
+        """How many atoms to guess at once. It doubles while guesses meet no dead end."""
+        # A guess among several has no bound on the evidence, and may need to be retracted.
+        if self.streak <= SINGLE_GUESSES or self.weighted or not self.effort.search:
+            return 1
+        earned = self.streak // (1 + self.ended) - SINGLE_GUESSES
+        return max(min(earned, open_atoms // OPEN_PER_GUESS) // (1 + self.ended), 1)
+
     @property
     def exhausted(self) -> bool:
         """Whether nothing that is left could beat the answer, or be one."""
-        return not self.gave_up and all(n.bound >= self.cost for n in (*self.heap, *self.stack))
+        return not self.gave_up and all(n[BOUND] >= self.cost for n in (*self.heap, *self.stack))

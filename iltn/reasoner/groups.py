@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,10 @@ from torch import Tensor
 from ..logic.semiring import MESSAGE_FLOOR
 from .incidence import Incidence, Indices, Mask, occurring
 from .layout import FALSE, TRUE
+
+_WATCHED_LANES = 64
+
+Product = Callable[[Incidence, Tensor], Tensor]
 
 
 class Groups(NamedTuple):
@@ -68,17 +72,35 @@ class Limits:
             self._sides.append(
                 (side, part.incidence(atoms, device), 1 - part.column(device), members)
             )
-        # More than any atom's number of groups, so that a full group spares what holds in it.
-        self._outweigh = float(len(groups.bound) + 1)
 
     def eliminate(self, decided: Tensor) -> None:
         """Update a pair in place. The second half already sees what the first half found."""
-        literals = decided.flatten(0, 1)
-        sides = decided[TRUE], decided[FALSE]
+        self._sweep(decided.flatten(0, 1), decided.unbind(), Incidence.__call__)
+
+    def settle(self, decided: Tensor, passes: int) -> bool:
+        """Eliminate up to ``passes`` times, with no derivative. True if more would surely be idle."""
+        literals, sides = decided.flatten(0, 1), decided.unbind()
+        # Among many lanes one is sure to move, and on a device each look would wait.
+        looks = decided.is_cpu and decided.shape[2] <= _WATCHED_LANES
+        known = decided.sum().item() if looks else 0
+        everything = decided.shape[1] if decided.shape[2] == 1 else None
+        for _ in range(passes):
+            self._sweep(literals, sides, Incidence.plain)
+            if looks:
+                before, known = known, decided.sum().item()
+                if known in (before, everything):
+                    return True
+        return False
+
+    def _sweep(self, literals: Tensor, sides: Sequence[Tensor], product: Product) -> None:
         for side, count, offset, members in self._sides:
-            full = count(literals).add_(offset).relu_()
-            forced = members(full).sub_(sides[side], alpha=self._outweigh)
-            sides[1 - side].add_(forced.relu_()).sign_()
+            full = product(count, literals).add_(offset).relu_()
+            # A full group spares the literals that hold in it.
+            sides[1 - side].clamp_min_(product(members, full).sign_().sub_(sides[side]))
+
+    def leaders(self, scores: Tensor) -> Tensor:
+        """Which rows of a flattened pair of scores are the highest in each of their groups."""
+        return self.count.T.maximum(self.count.maximum(scores)) <= scores
 
     def excess(self, decided: Tensor) -> Tensor:
         """``[groups, B]``: by how many literals each group is over its bound."""

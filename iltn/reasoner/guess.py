@@ -13,15 +13,25 @@ from torch import Tensor
 from .commit import Commit, draw_noise
 from .costs import Evidence
 from .layout import FALSE, TRUE
+from .nodes import Guess
 from .problem import Problem
 
 
 class Choice(NamedTuple):
-    """For each lane, an atom to commit, its value, and the belief in that value."""
+    """For each lane, as ``[1, lanes]``, the atom to commit, its value, and the belief in that.
+
+    ``more`` has the further guesses of those lanes that make several at once.
+    """
 
     atom: Tensor
     value: Tensor
     belief: Tensor
+    more: dict[int, list[Guess]]
+
+    def guesses(self) -> list[list[Guess]]:
+        columns = (column[0].tolist() for column in (self.atom, self.value, self.belief))
+        firsts = enumerate(zip(*columns, strict=True))
+        return [self.more.get(lane) or [first] for lane, first in firsts]
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,9 @@ class Guesser:
     def _independent(self) -> Tensor:
         return self.problem.layout.map(torch.zeros_like, torch.ones_like, self._noise)
 
-    def guess(self, decided: Tensor, samples: Tensor) -> tuple[Choice | None, Tensor, list[bool]]:
+    def guess(
+        self, decided: Tensor, samples: Tensor, strides: list[int]
+    ) -> tuple[Choice | None, Tensor, list[bool]]:
         """A choice, unless no lane needs one; the likeliest values; and where those are valid."""
         lanes, layout, evidence = self.problem.select(samples), self.problem.layout, self.evidence
         own = decided[:, : layout.atoms]
@@ -57,9 +69,11 @@ class Guesser:
         if evidence.any or not layout.all_one_of:
             probe, blame = self._probe(logits, decided, lanes)
             # A sample without evidence does as it would in a batch of its own.
-            valid = (
-                (blame.sum(0) == 0) & (evidence.weighted[samples] | (not layout.all_one_of))
-            ).tolist()
+            checks = zip(blame.sum(0).tolist(), samples.tolist(), strict=True)
+            valid = [
+                not blamed and (evidence.weighted[sample] or not layout.all_one_of)
+                for blamed, sample in checks
+            ]
             if all(valid) and evidence.likeliest_is_best:
                 return None, probe, valid
             # An independent atom that breaks nothing may never need a guess.
@@ -68,10 +82,35 @@ class Guesser:
         logits = layout.normalise(logits)
         refined = self.refine(logits, lanes)
         rank = self.commit.rank(refined, logits, self._noise, lanes).nan_to_num_(0.0).clamp_(-1, 2)
-        atom = rank.sub_(needless, alpha=8).max(0).indices
-        logit, one_of = refined.gather(0, atom[None])[0], self._independent[atom, 0] == 0
+        atom = rank.sub_(needless, alpha=8).max(0, keepdim=True).indices
+        more = self._several(rank, refined, strides) if max(strides) > 1 else {}
+        return Choice(atom, *self._leaning(refined, atom), more), probe, valid
+
+    def _leaning(self, refined: Tensor, atoms: Tensor) -> tuple[Tensor, Tensor]:
+        """The value to guess for each of ``atoms [n, lanes]``, and the belief in it."""
+        logit, one_of = refined.gather(0, atoms), self._independent[atoms, 0] == 0
         belief = torch.where(one_of, logit.exp(), logit.abs().sigmoid()).nan_to_num_(0.5)
-        return Choice(atom, one_of | (logit > 0), belief.clamp_(1e-6, 1 - 1e-6)), probe, valid
+        return one_of | (logit > 0), belief.clamp_(1e-6, 1 - 1e-6)
+
+    def _several(self, rank: Tensor, refined: Tensor, strides: list[int]) -> dict[int, list[Guess]]:
+        """The best guesses of each lane with a long stride, no two of which share a group."""
+        lanes = [lane for lane, stride in enumerate(strides) if stride > 1]
+        rank, atoms = rank[:, lanes].sort(dim=0, descending=True, stable=True)
+        values, beliefs = self._leaning(refined[:, lanes], atoms)
+        network = self.problem.network
+        literals = atoms + ~values * network.atoms
+        # Places in the order, unlike ranks, are never tied. A needless guess has none.
+        places = torch.arange(len(atoms), 0, -1, dtype=torch.float32, device=atoms.device)[
+            :, None
+        ] * (rank > -2)
+        scores = places.new_zeros(2 * network.atoms, len(lanes)).scatter_(0, literals, places)
+        chosen = network.limits.leaders(scores).gather(0, literals) & (places > 0)
+        tables = (table.T.cpu().numpy() for table in (chosen, atoms, values, beliefs))
+        more = {}
+        for lane, kept, *columns in zip(lanes, *tables, strict=True):
+            best = kept.nonzero()[0][: strides[lane]]
+            more[lane] = list(zip(*(column[best].tolist() for column in columns), strict=True))
+        return more
 
     def _probe(self, logits: Tensor, decided: Tensor, lanes: Problem) -> tuple[Tensor, Tensor]:
         """Each variable at its likeliest value, and how many broken rules each atom is in."""

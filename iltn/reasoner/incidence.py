@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+
+_SUM, _MAXIMUM = 0, 2  # Modes of an embedding bag.
 
 
 def occurring(indices: Indices, count: int) -> Mask:
@@ -31,6 +34,7 @@ class Incidence:
         mirror: Incidence | None = None,
     ) -> None:
         self.source, self.target, self.sources, self.targets = source, target, sources, targets
+        self._is_empty = not len(source)
         self.T: Incidence = mirror or Incidence(target, source, targets, sources, self)
 
     @classmethod
@@ -59,12 +63,19 @@ class Incidence:
 
     def plain(self, rows: Tensor) -> Tensor:
         """The same sum with no derivative, which costs less to call."""
-        if not rows.numel() or not self.source.numel():
+        return self._bag(rows, _SUM)
+
+    def maximum(self, rows: Tensor) -> Tensor:
+        """Each target's greatest source, or 0 if it has none."""
+        return self._bag(rows, _MAXIMUM)
+
+    def _bag(self, rows: Tensor, mode: int) -> Tensor:
+        if not rows.numel() or self._is_empty:
             return rows.new_zeros(self.targets, rows.shape[1])
         # An embedding bag gathers and adds in one pass, several times faster than index_add.
         sources, offsets = self._compressed
         return torch.embedding_bag(
-            rows.contiguous(), sources, offsets, False, 0, False, None, True
+            rows.contiguous(), sources, offsets, False, mode, False, None, True
         )[0]
 
     @cached_property
@@ -73,8 +84,8 @@ class Incidence:
         if (targets.diff() < 0).any():
             targets, order = targets.sort(stable=True)
             sources = sources.index_select(0, order)
-        bounds = torch.arange(self.targets + 1, dtype=torch.int32, device=targets.device)
-        return sources, torch.searchsorted(targets, bounds, out_int32=True)
+        sizes = torch.bincount(targets, minlength=self.targets)
+        return sources, pad(sizes.cumsum(0, dtype=torch.int32), (1, 0))
 
 
 class _Product(torch.autograd.Function):

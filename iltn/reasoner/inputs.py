@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ..logic import Logits, Predicate, Signature
+from ..logic.constraint import flat_batch
 from ..logic.modes import host_may_look
 from ..logic.syntax.names import suggestion
 from .given import Given, GivenBatch, source, with_source
@@ -51,8 +52,7 @@ class Inputs:
         self.size = math.prod(self.batch_shape)
 
         def flat(name: str, tensor: Tensor) -> Tensor:
-            sample = tensor.shape[tensor.dim() - ranks[name] :]
-            return tensor.expand((*self.batch_shape, *sample)).reshape((self.size, *sample))
+            return flat_batch(tensor, self.batch_shape, ranks[name])
 
         batched = {
             name: with_source(value, flat(name, source(value)))
@@ -76,7 +76,7 @@ class Inputs:
         if not host_may_look(self.device):
             return
         for name, tensor in self.tensors.items():
-            if tensor.numel() and tensor.detach().amax().isnan():
+            if tensor.numel() and math.isnan(tensor.detach().amax()):
                 sample, *atom = tensor.isnan().nonzero()[0].tolist()
                 raise ValueError(f"the logits of {name} have a NaN, at {atom} in sample {sample}")
 
@@ -86,6 +86,8 @@ class Inputs:
         return shaped if self._named else next(iter(shaped.values()))
 
     def unflatten(self, tensor: Tensor, axis: int = 0) -> Tensor:
+        if len(self.batch_shape) == 1:
+            return tensor
         return tensor.reshape((*tensor.shape[:axis], *self.batch_shape, *tensor.shape[axis + 1 :]))
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..logic import Signature
 from ..logic.modes import looking_is_free
+from ..logic.scalars import one_minus
 
 TRUE, FALSE = 0, 1
 
@@ -101,24 +102,23 @@ class Layout:
     def decided(self, logits: Tensor) -> Tensor:
         """The pair that infinite logits decide."""
         # Arithmetic, where a comparison would go through slow Boolean kernels.
-        infinite = (
-            logits.detach().sign() - logits.detach().nan_to_num(posinf=0, neginf=0).sign()
-        ).float()
-        return torch.stack([infinite, -infinite]).relu()
+        logits = logits.detach()
+        infinite = logits.sign().sub_(logits.nan_to_num(posinf=0, neginf=0).sign_()).float()
+        return torch.stack([infinite, -infinite]).relu_()
 
     def restrict(self, logits: Tensor, decided: Tensor) -> Tensor:
         """Make the logits of decided atoms infinite, unless that leaves a variable no value."""
 
         def one_of(block: Tensor, true: Tensor, false: Tensor) -> Tensor:
             false = torch.maximum(false, true.amax(1, keepdim=True) - true)
-            false = false * (1 - false.amin(1, keepdim=True))
-            return block - false / (1 - false)
+            false = false - false.amin(1, keepdim=True)
+            return block.addcdiv(false, one_minus(false), value=-1)
 
         def independent(block: Tensor, true: Tensor, false: Tensor) -> Tensor:
             sign = true - false
-            return block + sign / (1 - sign.abs())
+            return block.addcdiv(sign, one_minus(sign.abs()))
 
-        return self.map(one_of, independent, logits, decided[TRUE], decided[FALSE])
+        return self.map(one_of, independent, logits, *decided.unbind())
 
     def by_value(self, pair: Tensor) -> Iterator[Tensor]:
         """Views ``[values, variables, B]`` of a pair: the rows that rule out each value."""
@@ -146,7 +146,7 @@ class Layout:
         peak = self.map(
             lambda z: z.amax(1, keepdim=True).expand_as(z), torch.zeros_like, logits.detach()
         )
-        if looking_is_free(logits) and peak.sum().isfinite():
+        if looking_is_free(logits) and math.isfinite(peak.sum()):
             return logits, logits.new_zeros(())
         # With a peak of +inf, only the values at the peak remain. With -inf, all of them do.
         safe = torch.where(peak.isinf(), torch.where(logits == peak, 0.0, -math.inf), logits)

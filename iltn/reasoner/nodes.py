@@ -3,35 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .layout import FALSE, TRUE
+# What a byte is in each half of a pair.
+_SIGNS = np.array([1, -1], dtype=np.int8)[:, None, None]
+
+#: An atom, the value to try for it, and the belief in that value.
+Guess = tuple[int, bool, float]
+#: The guesses made since some bytes were written: empty, or ``(atom, value, earlier ones)``.
+Chain = tuple[Any, ...]
+#: A partial answer: its bound, how surprising its guesses are, an ancestor's bytes, and a chain.
+#: Nodes sort by the order in which they should be tried. Most never are, so they share bytes; and
+#: they are plain tuples, which the garbage collector does not keep going over.
+Node = tuple[float, float, bytes, Chain]
+BOUND, SURPRISE = 0, 1
 
 
-class Node(NamedTuple):
-    """A partial answer. Nodes sort by the order in which they should be tried."""
-
-    bound: float
-    surprise: float
-    signs: bytes
-
-    def child(self, atom: int, value: bool, bound: float, surprise: float) -> Node:
-        signs = self.signs[:atom] + (b"\x01" if value else b"\xff") + self.signs[atom + 1 :]
-        return Node(max(bound, self.bound), self.surprise + surprise, signs)
+def signs_of(node: Node) -> bytes | bytearray:
+    _, _, inherited, chain = node
+    if not chain:
+        return inherited
+    signs = bytearray(inherited)
+    while chain:
+        atom, value, chain = chain
+        signs[atom] = 1 if value else 255
+    return signs
 
 
 def pack(decided: Tensor) -> list[bytes]:
     """The bytes of each lane of a pair."""
-    signs = (decided[TRUE] - decided[FALSE]).T.to(torch.int8, memory_format=torch.contiguous_format)
+    signs = torch.sub(*decided.unbind()).T.to(torch.int8, memory_format=torch.contiguous_format)
     return signs.cpu().numpy().view(f"V{signs.shape[1]}").ravel().tolist()  # type: ignore[no-any-return]
 
 
-def unpack(nodes: Sequence[bytes], atoms: int, device: torch.device) -> Tensor:
+def unpack(nodes: Sequence[bytes | bytearray], atoms: int, device: torch.device) -> Tensor:
     """The pair with a lane for each node."""
     rows = np.frombuffer(b"".join(nodes), dtype=np.int8).reshape(len(nodes), atoms)
-    signs = torch.from_numpy(rows.T.copy()).to(device).float()
-    return torch.stack([signs, -signs]).relu_()
+    return torch.from_numpy(rows.T.copy() == _SIGNS).view(torch.uint8).to(device, torch.float32)

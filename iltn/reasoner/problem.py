@@ -98,6 +98,10 @@ class Problem:
     def eliminate(self, decided: Tensor) -> None:
         """Add to a pair, in place, what one pass over the rules implies."""
         self.network.limits.eliminate(decided)
+        self.eliminate_costly(decided)
+
+    def eliminate_costly(self, decided: Tensor) -> None:
+        """The same for the rules that do more than count."""
         if self.network.nested is not None:
             self.network.nested.eliminate(decided)
         for plugin in self.network.supporters:
@@ -108,10 +112,12 @@ class Problem:
 
     def broken(self, decided: Tensor) -> Tensor:
         """``[B]``: positive where a pair, after :meth:`eliminate`, is contradictory."""
-        return self.network.limits.excess(decided).sum(0) + (decided[TRUE] * decided[FALSE]).sum(0)
+        return self.network.limits.excess(decided).sum(0) + torch.mul(*decided.unbind()).sum(0)
 
     def select(self, samples: Tensor) -> Problem:
         """The problem of some samples, for a search that has already ruled out what it can."""
+        if self.settled and not (len(self.facts) or self.instances or self.given.batched):
+            return self
         return replace(
             self,
             facts=self.facts.index_select(1, samples),

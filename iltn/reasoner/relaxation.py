@@ -28,7 +28,7 @@ class Priced(Evidence):
     def __init__(self, evidence: Evidence, limits: Limits, roots: Tensor, samples: Tensor) -> None:
         self.layout, self._limits, self._plain = evidence.layout, limits, evidence
         self.weighted, self.any = evidence.weighted, True
-        self._row = torch.zeros_like(self.weighted, dtype=torch.long)
+        self._row = samples.new_zeros(len(self.weighted))
         self._row[samples] = torch.arange(len(samples), device=samples.device)
 
         atoms, regret = self.layout.atoms, evidence.regret(samples)

@@ -11,21 +11,22 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .frontier import Effort, Frontier
+from .frontier import DIVE_ATOMS, Effort, Frontier
 from .guess import Guesser
-from .nodes import Node, pack, unpack
+from .nodes import BOUND, SURPRISE, Node, pack, signs_of, unpack
 from .relaxation import Priced
 
 # Passes over the counting rules in one step. Costlier rules join only the last.
 PASSES = 6
 # Atoms times lanes in one step: on a CPU what stays in cache, elsewhere what fills the device.
 CPU_CELLS, DEVICE_CELLS = 1 << 17, 1 << 24
+# Fewer lanes would not fill a CPU's vectors.
+LEAST_LANES = 16
 # Prices cost about this many steps, so a sample with evidence first gets as many without them.
 UNPRICED_STEPS = 64
 
@@ -33,10 +34,12 @@ UNPRICED_STEPS = 64
 def search(guesser: Guesser, roots: Tensor, effort: Effort) -> Iterator[Frontier]:
     """Yield each sample's frontier as its search ends. ``roots`` is the pair of hard clues."""
     brief = effort
-    if effort.search and effort.guess and effort.budget > UNPRICED_STEPS:
+    if guesser.evidence.any and effort.search and effort.guess and effort.budget > UNPRICED_STEPS:
         brief = replace(effort, budget=UNPRICED_STEPS)
-    starts = enumerate(zip(pack(roots), guesser.evidence.weighted.tolist(), strict=True))
-    fresh = (Frontier(i, root, brief if weighted else effort) for i, (root, weighted) in starts)
+    starts = enumerate(zip(pack(roots), guesser.evidence.weighted, strict=True))
+    fresh = (
+        Frontier(i, root, weighted, brief if weighted else effort) for i, (root, weighted) in starts
+    )
     unproved = []
     for frontier in Lanes(guesser).run(fresh):
         if frontier.effort is not effort and frontier.gave_up:
@@ -51,10 +54,8 @@ def search(guesser: Guesser, roots: Tensor, effort: Effort) -> Iterator[Frontier
         yield from Lanes(replace(guesser, evidence=priced)).run(unproved)
 
 
-class Lane(NamedTuple):
-    position: int
-    owner: Frontier
-    node: Node
+#: A node, with its place among the lanes, its sample's search, and how many atoms it leaves open.
+Lane = tuple[int, Frontier, Node, int]
 
 
 class Lanes:
@@ -67,7 +68,8 @@ class Lanes:
         self._rechecks = bool(self._problem.network.nested or self._problem.network.supporters)
 
     def run(self, frontiers: Iterable[Frontier]) -> Iterator[Frontier]:
-        width = max((CPU_CELLS if self._device.type == "cpu" else DEVICE_CELLS) // self._atoms, 1)
+        cells = CPU_CELLS if self._device.type == "cpu" else DEVICE_CELLS
+        width = max(cells // self._atoms, min(LEAST_LANES, DIVE_ATOMS // self._atoms), 1)
         waiting, active = iter(frontiers), deque[Frontier]()
         while True:
             nodes: list[Node] = []
@@ -90,13 +92,14 @@ class Lanes:
     def _step(self, nodes: list[Node], owners: list[Frontier]) -> None:
         """Refine each node. It then halts, on an answer or a dead end, goes on, or commits."""
         samples = _tensor([owner.sample for owner in owners], self._device)
-        decided = unpack([node.signs for node in nodes], self._atoms, self._device)
+        decided = unpack(list(map(signs_of, nodes)), self._atoms, self._device)
         flags = self._refine(decided, samples, owners)
-        leaping, guessing = [], []
+        leaping: list[Lane] = []
+        guessing: list[Lane] = []
         rows = zip(range(len(nodes)), nodes, owners, pack(decided), *flags.tolist(), strict=True)
         for position, old, owner, signs, broken, moved, known, bound, gap in rows:
-            node = Node(max(bound, old.bound), old.surprise, signs)
-            if broken or node.bound >= owner.cost:
+            node = max(bound, old[BOUND]), old[SURPRISE], signs, ()
+            if broken or node[BOUND] >= owner.cost:
                 owner.dead_end()
             elif known == self._atoms and not (moved and self._rechecks):
                 owner.found(signs, bound)
@@ -106,10 +109,10 @@ class Lanes:
                 owner.answer, owner.gave_up = signs, True
             elif gap and owner.leaps:
                 # Any answer that the leap cuts off costs at least the gap more.
-                owner.keep_open(node._replace(bound=bound + gap))
-                leaping.append(Lane(position, owner, node))
+                owner.keep_open((bound + gap, old[SURPRISE], signs, ()))
+                leaping.append((position, owner, node, self._atoms - int(known)))
             else:
-                guessing.append(Lane(position, owner, node))
+                guessing.append((position, owner, node, self._atoms - int(known)))
         if leaping:
             self._leap(leaping, *_narrow(leaping, decided, samples, flags[-1]))
         if guessing:
@@ -122,11 +125,14 @@ class Lanes:
             costs = evidence.costs(decided, samples)
             best = _tensor([owner.cost for owner in owners], self._device)
             costs.rule_out(decided, best.to(costs.bound.dtype) - costs.bound)
-        for _ in range(PASSES - 1):
-            problem.network.limits.eliminate(decided)
-        before = decided.sum((0, 1))
-        problem.eliminate(decided)
-        known = decided.sum((0, 1))
+        limits = problem.network.limits
+        idle = limits.settle(decided, PASSES - 1)
+        before = known = decided.sum((0, 1))
+        if not idle or self._rechecks:
+            if not idle:
+                limits.settle(decided, 1)
+            problem.eliminate_costly(decided)
+            known = decided.sum((0, 1))
         bounds = gaps = torch.zeros_like(known)
         if evidence.any:
             costs = evidence.costs(decided, samples)
@@ -139,25 +145,27 @@ class Lanes:
     def _leap(self, lanes: list[Lane], decided: Tensor, samples: Tensor, gaps: Tensor) -> None:
         """Trust the stronger half of the evidence at once. It is nearly always right."""
         self._evidence.costs(decided, samples).rule_out(decided, gaps)
-        for (_, owner, node), signs in zip(lanes, pack(decided), strict=True):
-            owner.dives.append(node._replace(signs=signs))
+        for (_, owner, node, _), signs in zip(lanes, pack(decided), strict=True):
+            owner.dives.append((node[BOUND], node[SURPRISE], signs, ()))
 
     def _commit(self, lanes: list[Lane], decided: Tensor, samples: Tensor) -> None:
         """Take the likeliest values if they are valid. Else dive on, keeping the other way open."""
-        choice, probe, valid = self._guesser.guess(decided, samples)
+        strides = [owner.stride(open_atoms) for _, owner, _, open_atoms in lanes]
+        choice, probe, valid = self._guesser.guess(decided, samples, strides)
         if any(valid):
             answers = zip(lanes, pack(probe), self._bounds(probe, samples), strict=True)
-            for lane, signs, cost in itertools.compress(answers, valid):
-                lane.owner.found(signs, cost)
+            for (_, owner, _, _), signs, cost in itertools.compress(answers, valid):
+                owner.found(signs, cost)
         if choice is None:
             return
-        decided.flatten(0, 1).scatter_(0, (choice.value * self._atoms + choice.atom)[None], 1.0)
-        columns = (column.tolist() for column in choice)
-        rows = zip(lanes, valid, self._bounds(decided, samples), *columns, strict=True)
-        for (_, owner, node), done, bound, atom, value, belief in rows:
-            if not (done and self._evidence.likeliest_is_best) and node.bound < owner.cost:
-                owner.dives.append(node.child(atom, value, node.bound, -math.log(belief)))
-                owner.keep_open(node.child(atom, not value, bound, -math.log1p(-belief)))
+        bounds = [0.0] * len(lanes)
+        if self._evidence.any:
+            decided.flatten(0, 1).scatter_(0, choice.value * self._atoms + choice.atom, 1.0)
+            bounds = self._bounds(decided, samples)
+        rows = zip(lanes, valid, bounds, choice.guesses(), strict=True)
+        for (_, owner, node, _), done, bound, guesses in rows:
+            if not (done and self._evidence.likeliest_is_best) and node[BOUND] < owner.cost:
+                owner.branch(node, guesses, bound)
 
     def _bounds(self, decided: Tensor, samples: Tensor) -> list[float]:
         if not self._evidence.any:
@@ -169,7 +177,7 @@ def _narrow(lanes: list[Lane], decided: Tensor, *columns: Tensor) -> list[Tensor
     """Some lanes of a pair, and of tensors with one number a lane."""
     if len(lanes) == decided.shape[2]:
         return [decided, *columns]
-    chosen = _tensor([lane.position for lane in lanes], decided.device)
+    chosen = _tensor([position for position, _, _, _ in lanes], decided.device)
     pair = decided.flatten(0, 1).index_select(1, chosen).view(2, -1, len(lanes))
     return [pair, *(column[chosen] for column in columns)]
 

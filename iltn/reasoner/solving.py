@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,8 +16,8 @@ from .explain import Explanation, replay
 from .frontier import Effort
 from .grounder import Grounder, Purpose
 from .guess import Guesser
+from .incidence import Mask
 from .inputs import Inputs
-from .layout import TRUE
 from .nodes import unpack
 from .problem import Problem
 from .results import Solution, Status
@@ -63,7 +63,7 @@ class Solver:
         solution, guesser = self._solve_part(inputs, samples, None, forget=False)
         answer = inputs.layout.likeliest(inputs.layout.pack(solution.logits))[:, 0]
         roots = guesser.problem.decided(torch.add(*inputs.layout.sanitise(inputs.logits(samples))))
-        return replay(guesser, roots, Status(int(solution.status)), answer)
+        return replay(guesser, self.effort, roots, Status(int(solution.status)), answer)
 
     def _solve_part(
         self, inputs: Inputs, samples: slice, progress: Progress, forget: bool = True
@@ -79,13 +79,16 @@ class Solver:
         problem = self.grounder(layout, given, evidence, purpose)
         seen = np.zeros((2, layout.atoms), dtype=bool)
         while True:
+            settled = replace(problem, settled=True)
             guesser = Guesser(
-                problem, Evidence(layout, evidence), self.refine, self.commit, self.seed
+                settled, Evidence(layout, evidence), self.refine, self.commit, self.seed
             )
             logits = evidence + emptied
             if not problem.network.partial:
                 return self._search(inputs, samples, guesser, logits, progress)[0], guesser
-            solution, refuted = self._search(inputs, samples, guesser, logits, None)
+            solution, found = self._search(inputs, samples, guesser, logits, None)
+            failed = torch.as_tensor(found, device=logits.device) & ~solution.solved
+            refuted = layout.likeliest(layout.pack(solution.logits))[:, failed]
             tried = torch.stack([refuted, ~refuted]).any(2).cpu().numpy()
             if (tried <= seen).all():
                 if progress is not None:
@@ -99,8 +102,8 @@ class Solver:
 
     def _search(
         self, inputs: Inputs, samples: slice, guesser: Guesser, logits: Tensor, progress: Progress
-    ) -> tuple[Solution, Tensor]:
-        """The checked solution, and the answers ``[atoms, refuted]`` that failed the check."""
+    ) -> tuple[Solution, Mask]:
+        """The checked solution, and the samples for which search gave an answer."""
         layout, roots, count = inputs.layout, guesser.problem.decided(logits), logits.shape[1]
         answers, records = [b""] * count, [(False, False, 0, 0)] * count
         for frontier in search(guesser, roots, self.effort):
@@ -113,21 +116,20 @@ class Solver:
             )
             if progress is not None:
                 progress(1)
-        columns = torch.from_numpy(np.array(records, dtype=np.int64).reshape(count, 4).T).to(
-            logits.device
-        )
-        (found, exhausted), (retractions, steps) = columns[:2] > 0, columns[2:]
         decided = unpack(answers, roots.shape[1], logits.device)[:, : layout.atoms]
         logits = layout.restrict(logits, decided)
         assignment, valid = checked_answer(self.grounder, inputs, logits, samples)
-        solved = found & valid
-        status = torch.where(exhausted & ~found, Status.NO_SOLUTION, Status.OUT_OF_BUDGET)
-        status = status.masked_fill(solved, Status.SOLVED)
-        beliefs = layout.unpack(logits.to(inputs.dtype))
-        solution = Solution(
-            assignment, solved, status, solved & exhausted, retractions, steps, beliefs
+
+        found, exhausted, retractions, steps = np.array(records, np.int64).reshape(count, 4).T
+        solved = (found > 0) & valid.cpu().numpy()
+        unsolved = np.where(exhausted > found, Status.NO_SOLUTION.value, Status.OUT_OF_BUDGET.value)
+        status = np.where(solved, Status.SOLVED.value, unsolved)
+        columns = solved, status, solved & (exhausted > 0), retractions, steps
+        solved, status, optimal, retractions, steps = (
+            torch.from_numpy(column).to(logits.device) for column in columns
         )
-        return solution, decided[TRUE][:, found & ~valid] > 0
+        beliefs = layout.unpack(logits.to(inputs.dtype))
+        return Solution(assignment, solved, status, optimal, retractions, steps, beliefs), found > 0
 
 
 def checked_answer(

@@ -1,11 +1,13 @@
-"""Rules that are clauses over fixed atoms, gathered into one table whatever their forms."""
+"""Many small rules over fixed atoms, gathered into one table whatever their forms."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from ..constraint import Signature
+import torch
+
+from ..constraint import Constraint, Signature
 from ..counts import Counts
 from ..semantics import Boolean, Log, Product, Semantics
 from ..syntax.formulas import And, Atom, Formula, Implies, Not, Or
@@ -14,6 +16,8 @@ from .layout import Layout
 
 #: Fewer clauses than this are as quick one form at a time.
 LEAST_CLAUSES = 8
+#: With more literals than this, a rule's work outweighs its calls to torch.
+FEW_LITERALS = 2**11
 
 
 def clause_tables(
@@ -33,6 +37,24 @@ def clause_tables(
             signature = Signature(predicate, layout.sample_shape(predicate))
             table, names = Counts(signature, clauses.values(), at_least=1), list(clauses)
             yield [names[group] for group in table.order], table
+
+
+def merged_counts(
+    rules: Mapping[str, Formula | Constraint], device: torch.device
+) -> dict[str, Formula | Constraint]:
+    """Rules that hold just when these do, with small counting rules of one kind made one."""
+    merged = dict(rules)
+    kinds: dict[tuple[Signature, int, int | None], dict[str, Counts]] = defaultdict(dict)
+    for name, rule in rules.items():
+        if type(rule) is Counts and len(rule.literals) <= FEW_LITERALS:
+            kinds[rule.signature, rule.at_least, rule.at_most][name] = rule
+    for (signature, at_least, at_most), parts in kinds.items():
+        if len(parts) > 1:
+            groups = [group for part in parts.values() for group in part.groups]
+            for name in parts:
+                del merged[name]
+            merged[min(parts)] = Counts(signature, groups, at_least, at_most).to(device)
+    return merged
 
 
 def _literals(

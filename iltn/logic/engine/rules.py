@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..constraint import Constraint, Instance
+from ..constraint import Constraint, Instance, flat_batch
 from ..groundings import GroundingError
 from ..means import SMALL, Axes, Mean
 from ..semantics import Boolean, Log, Semantics
@@ -18,7 +18,7 @@ from ..syntax.formulas import Formula
 from ..vocabulary import naming
 from . import scales
 from .batching import RULES, Batcher
-from .clauses import clause_tables
+from .clauses import clause_tables, merged_counts
 from .frames import Frame
 from .layout import Sort
 from .one_of import one_of_rules
@@ -158,19 +158,9 @@ def lower_constraint(reader: Reader, constraint: Constraint, semantics: Semantic
     return reader.do(_ground_values, constraint, semantics, layout.batch_shape, instance, *tables)
 
 
-def _flat_batch(tensor: Tensor, batch_shape: tuple[int, ...], rank: int) -> Tensor:
-    sample = tensor.shape[tensor.dim() - rank :]
-    shape = (math.prod(batch_shape), *sample)
-    return (
-        tensor if tensor.shape == shape else tensor.expand((*batch_shape, *sample)).reshape(shape)
-    )
-
-
 def _prepare(constraint: Constraint, batch_shape: tuple[int, ...], *given: Tensor) -> Instance:
     ranks = zip(constraint.given.items(), given, strict=True)
-    return constraint.prepare(
-        {name: _flat_batch(t, batch_shape, rank) for (name, rank), t in ranks}
-    )
+    return constraint.prepare({name: flat_batch(t, batch_shape, rank) for (name, rank), t in ranks})
 
 
 def _ground_values(
@@ -181,7 +171,7 @@ def _ground_values(
     *tables: Tensor,
 ) -> Tensor:
     shape = constraint.signature.shape
-    flat = [_flat_batch(table, batch_shape, len(shape)) for table in tables]
+    flat = [flat_batch(table, batch_shape, len(shape)) for table in tables]
     if flat[0].shape[1:] != shape:
         flat = [table[:, : shape[0]] for table in flat]
     if isinstance(semantics, Boolean):
@@ -190,7 +180,7 @@ def _ground_values(
         grounds = constraint.log_truth(flat[0], flat[1], instance)
     else:
         grounds = constraint.truth(flat[0], instance, semantics)
-    return grounds.reshape((*batch_shape, grounds.shape[-1]))
+    return grounds if len(batch_shape) == 1 else grounds.reshape((*batch_shape, grounds.shape[-1]))
 
 
 def _all_grounds(semantics: Semantics, p: float, grounds: Tensor) -> Tensor:
@@ -263,7 +253,10 @@ def _mean_of_rules(planner: Planner, errors: Any, rules: int) -> Any:
 
 def lower_holds(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Any:
     """Record whether every rule holds exactly."""
-    checked = {**dict(one_of_rules(planner.reader.layout)), **rules}
+    checked = {
+        **dict(one_of_rules(planner.reader.layout)),
+        **merged_counts(rules, planner.reader.device),
+    }
     return planner.reader.do(torch.all, lower_rules(planner.crisp, checked).values, 0)
 
 
