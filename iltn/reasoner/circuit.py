@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..logic.scalars import one_minus, scalar
 from ..logic.semiring import MESSAGE_FLOOR
 from .groups import Groups
 from .incidence import Incidence, Indices
@@ -84,22 +85,28 @@ class Circuit:
 
     def messages(self, truths: Tensor) -> Tensor:
         """Each literal is pushed by how much less its root holds without it than with it."""
-        true = torch.cat([truths, 1 - truths])
+        sides = truths, one_minus(truths)
         # An "or" multiplies its inputs' chances to fail, and an "and" their chances to hold.
-        below, summed = true[:0], []
+        below: list[Tensor] = []
+        summed = []
         for depth in reversed(range(len(self._layers))):
-            logs = (torch.cat([true if depth % 2 else 1 - true, below]) * (1 - _TINY) + _TINY).log()
+            chances = torch.cat([*(sides if depth % 2 else sides[::-1]), *below])
+            logs = torch.add(scalar(_TINY, chances), chances, alpha=1 - _TINY).log()
             total = self._layers[depth][0](logs)
-            below = 1 - total.exp()
+            below = [one_minus(total.exp())] if depth else []
             summed.append((logs, total))
-        against = torch.zeros_like(true)
-        ratio = None
+        pushes, ratio = [], None
         for depth, (_, source, gate) in enumerate(self._layers):
             logs, total = summed.pop()
             others = (gate(total) - source(logs)).exp()
-            own = MESSAGE_FLOOR if ratio is None else gate(ratio)
-            ratios = own / (others + (1 - others) * own) if depth % 2 else 1 - others * (1 - own)
-            collected = source.T(ratios.log())
-            against = against + collected[: len(true)]
-            ratio = collected[len(true) :].exp()
-        return against[self._atoms :] - against[: self._atoms]
+            if ratio is None:
+                ratios = torch.rsub(others, 1, alpha=1 - MESSAGE_FLOOR)
+            else:
+                own = gate(ratio.exp())
+                ratios = (
+                    own / (others + (1 - others) * own) if depth % 2 else 1 - others * (1 - own)
+                )
+            sizes = [self._atoms, self._atoms, len(logs) - 2 * self._atoms]
+            against_true, against_false, ratio = source.T(ratios.log()).split(sizes)
+            pushes.append(against_false - against_true)
+        return sum(pushes[1:], pushes[0])

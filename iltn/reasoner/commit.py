@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
+from ..logic.scalars import scalar
 from .layout import Layout
 from .problem import Problem
 
@@ -66,10 +67,10 @@ class Commit(nn.Module):
         def mixture(kept: Tensor, logits: Tensor, noise: Tensor | None = None) -> Tensor:
             finite = logits.clamp(min=_LEAST_LOG)
             drawn = finite if noise is None else finite + noise
-            sample = (drawn * self._temperature.reciprocal()).log_softmax(1)
+            sample = (drawn / self._temperature).log_softmax(1)
             ratio = sample - (finite if self.base == "refined" else kept.clamp(min=_LEAST_LOG))
-            odds = math.log(self.mix / (1 - self.mix))
-            return kept + softplus(ratio.add_(odds)).add_(math.log(1 - self.mix))
+            odds, rest = math.log(self.mix / (1 - self.mix)), math.log(1 - self.mix)
+            return kept + softplus(ratio.add_(scalar(odds, ratio))).add_(scalar(rest, ratio))
 
         def on_log_odds(kept: Tensor, logits: Tensor, noise: Tensor | None = None) -> Tensor:
             sides = [logsigmoid(torch.stack([-z, z], 1)) for z in (kept, logits)]

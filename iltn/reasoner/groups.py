@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..logic.scalars import one_minus, scalar
 from ..logic.semiring import MESSAGE_FLOOR
 from .incidence import Incidence, Indices, Mask, occurring
 from .layout import FALSE, TRUE
@@ -129,8 +130,8 @@ class Rivals:
 
     def messages(self, truths: Tensor) -> Tensor:
         """A literal's odds are divided by the odds that another one, or none, takes its place."""
-        literals = torch.cat([truths, 1 - truths]) if self._signed else truths
-        odds = literals / (1 + MESSAGE_FLOOR - literals)
+        literals = torch.cat([truths, one_minus(truths)]) if self._signed else truths
+        odds = literals / (scalar(1 + MESSAGE_FLOOR, literals) - literals)
         rivals = self._others(torch.cat([self._count(odds) + self._none, -odds]))
         against = self._collect(rivals.log())
         return against[len(truths) :] - against[: len(truths)] if self._signed else -against

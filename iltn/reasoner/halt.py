@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -28,16 +30,20 @@ class Halt(nn.Module):
 
     def forward(self, logits: Tensor, previous: Tensor, problem: Problem) -> Tensor:
         """The logit ``[B]`` of halting, from the beliefs ``[atoms, B]`` after and before a step."""
+        return self.along([previous, logits], problem)[0]
+
+    def along(self, beliefs: Sequence[Tensor], problem: Problem) -> Tensor:
+        """The logits ``[steps, B]`` after each of some successive beliefs but the first."""
         # Detached, or the beliefs would learn to look finished.
-        now, before = (problem.layout.confidence(z.detach()) for z in (logits, previous))
-        doubt = 1 - now
+        sure = torch.stack([problem.layout.confidence(logits.detach()) for logits in beliefs])
+        doubt = 1 - sure[1:]
         pooled = [
-            doubt.mean(0),
-            doubt.amax(0),
-            (doubt * doubt).mean(0),
-            (now - before).abs().mean(0),
+            doubt.mean(1),
+            doubt.amax(1),
+            (doubt * doubt).mean(1),
+            sure.diff(dim=0).abs().mean(1),
         ]
         # On a log scale, since the last few doubtful variables are what matters.
         features = (torch.stack(pooled, -1) + 1e-3).log() / 2 + 1.5
         dtype = next(self.head.parameters()).dtype
-        return self.head(features.to(dtype)).squeeze(-1).to(logits.dtype)  # type: ignore[no-any-return]
+        return self.head(features.to(dtype)).squeeze(-1).to(sure.dtype)  # type: ignore[no-any-return]

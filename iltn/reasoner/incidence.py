@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..logic.modes import run_while_compiling
+
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
@@ -54,10 +56,15 @@ class Incidence:
         )
 
     def __call__(self, rows: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or rows.is_meta:
+        transformed = torch._C._are_functorch_transforms_active()
+        if rows.is_meta or (transformed and torch.compiler.is_compiling()):
             total = rows.new_zeros(self.targets, rows.shape[1])
             return total.index_add(0, self.target, rows.index_select(0, self.source))
-        if rows.requires_grad or torch._C._are_functorch_transforms_active():
+        if transformed:
+            return _TransformedProduct.apply(rows, self)  # type: ignore[no-any-return,no-untyped-call]
+        if torch.compiler.is_compiling():
+            _compress(self)
+        if rows.requires_grad:
             return _Product.apply(rows, self)  # type: ignore[no-any-return,no-untyped-call]
         return self.plain(rows)
 
@@ -88,8 +95,27 @@ class Incidence:
         return sources, pad(sizes.cumsum(0, dtype=torch.int32), (1, 0))
 
 
+@run_while_compiling
+def _compress(matrix: Incidence) -> None:
+    """Sorting the edges depends on their values, so a compiler must find it done."""
+    _ = matrix._compressed, matrix.T._compressed
+
+
 class _Product(torch.autograd.Function):
     """The derivative of a product is the product with the transpose, to any order."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, matrix: Incidence) -> Tensor:
+        ctx.matrix = matrix
+        return matrix.plain(rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.matrix.T(gradient), None
+
+
+class _TransformedProduct(_Product):
+    """The form that ``torch.func`` needs, which is slower to call and does not compile."""
 
     @staticmethod
     def forward(rows: Tensor, matrix: Incidence) -> Tensor:
@@ -98,10 +124,6 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, Incidence], output: Tensor) -> None:
         ctx.matrix = inputs[1]
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return ctx.matrix.T(gradient), None
 
     @staticmethod
     def jvp(ctx: Any, tangent: Tensor, _: None) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -114,8 +115,7 @@ class Reasoner(nn.Module):
         problem = problem.settled_at(beliefs)
         checkpoint = checkpoint and torch.is_grad_enabled()
         running = torch.ones_like(beliefs[0], dtype=torch.bool)
-        taken = torch.zeros_like(running, dtype=torch.long)
-        history, halts = [], []
+        history, halts = [beliefs], []
         for step in range(1, steps + 1):
             now = replace(
                 problem, first_order=first_order and step < steps, checkpointed=checkpoint
@@ -128,16 +128,23 @@ class Reasoner(nn.Module):
                 )
             else:
                 after = self._advance(beliefs, noise, now)
-            halts.append(self.halt(after, beliefs, problem))
-            beliefs = after if self.training else torch.where(running, after, beliefs)
-            taken, running = taken + running, running & (halts[-1] <= 0)
-            history.append(beliefs)
-        trace = problem.layout.unpack((torch.stack(history) + emptied).to(inputs.dtype))
+            if not self.training:
+                halts.append(self.halt(after, beliefs, problem))
+                after, running = torch.where(running, after, beliefs), running & (halts[-1] <= 0)
+            history.append(beliefs := after)
+        halt_logits = self._halts_along(history, problem) if self.training else torch.stack(halts)
+        taken = 1 + (halt_logits[:-1] <= 0).cumprod(0).sum(0)
+        trace = problem.layout.unpack((torch.stack(history[1:]) + emptied).to(inputs.dtype))
         return Trace(
-            inputs.restore(trace, 1),
-            inputs.unflatten(torch.stack(halts), 1),
-            inputs.unflatten(taken),
+            inputs.restore(trace, 1), inputs.unflatten(halt_logits, 1), inputs.unflatten(taken)
         )
+
+    def _halts_along(self, history: list[Tensor], problem: Problem) -> Tensor:
+        """In training no step waits for the head, so the default one takes them all at once."""
+        if type(self.halt) is Halt:
+            return self.halt.along(history, problem)
+        pairs = itertools.pairwise(history)
+        return torch.stack([self.halt(after, before, problem) for before, after in pairs])
 
     def _advance(self, beliefs: Tensor, noise: Tensor | None, problem: Problem) -> Tensor:
         with _full_precision(beliefs.device):

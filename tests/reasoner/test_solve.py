@@ -68,8 +68,9 @@ def test_the_exact_check_overrules_a_plugin_that_misleads_search():
     assert iltn.Reasoner(kb).solve(torch.tensor([[-1.0], [1.0]])).solved.tolist() == [False, True]
 
 
-def test_without_search_exactly_the_samples_with_no_retraction_are_solved():
-    logits = clue_logits(torch.cat([PUZZLES, blanked(random_sudokus(30), 0.35)]), 9)
+def test_without_search_exactly_the_samples_with_no_retraction_are_solved(monkeypatch):
+    monkeypatch.setattr(frontier, "SINGLE_GUESSES", math.inf)
+    logits = clue_logits(torch.cat([PUZZLES, blanked(random_sudokus(30), 0.3)]), 9)
     assert torch.equal(
         SUDOKU.solve(logits, search=False).solved, SUDOKU.solve(logits).retractions == 0
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, threshold
 
 from ..groundings import GroundingError, Scale
 from ..means import Axes, log_complement, log_power_mean
@@ -38,22 +38,32 @@ def validate(values: Tensor, scale: Scale, names: tuple[str, ...], host_sync: bo
         least, most = values.detach().aminmax()
         if low <= least.item() and most.item() <= high:
             return values
-    slack = max(1e-5, 2 * torch.finfo(values.dtype).eps) if values.is_floating_point() else 0
-    allowed = (values >= low - slack) & (values <= high + slack)
-    if host_sync and not allowed.all():
-        place = int((~allowed).flatten().nonzero()[0])
-        name, found = names[place * len(names) // values.numel()], values.flatten()[place].item()
-        if math.isnan(found):
-            raise GroundingError(f"{name} gives NaN where {scale} are expected; check its logits")
-        raise GroundingError(
-            f"{name} gives {found:g}, but {scale} lie in [{low:g}, {high:g}]; "
-            "if these are logits, wrap the grounding in iltn.Logits(...)"
-        )
+    slack = max(1e-5, 2 * torch.finfo(values.dtype).eps) if values.is_floating_point() else 1e-5
+    if host_sync:
+        _refuse(values, ~((values >= low - slack) & (values <= high + slack)), scale, names)
     if scale == "logits":
         return values
     # Rounding is taken off the value alone, so that such a truth keeps its gradient.
-    excess = (values - values.clamp(low, high)).detach().nan_to_num()
-    return torch.where(allowed, values - excess, math.nan)
+    fixed = widened(values.detach(), torch.float32)
+    correction = fixed.clamp(low, high).sub_(fixed).nan_to_num_()
+    # A threshold on each side turns more than rounding into NaN, and needs no slow Booleans.
+    for _ in range(2):
+        threshold(correction, -1.01 * slack, math.nan, inplace=True).neg_()
+    return values + correction
+
+
+def _refuse(values: Tensor, bad: Tensor, scale: Scale, names: tuple[str, ...]) -> None:
+    if not bad.any():
+        return
+    place = int(bad.flatten().nonzero()[0])
+    name, found = names[place * len(names) // values.numel()], values.flatten()[place].item()
+    if math.isnan(found):
+        raise GroundingError(f"{name} gives NaN where {scale} are expected; check its logits")
+    low, high = _RANGES[scale]
+    raise GroundingError(
+        f"{name} gives {found:g}, but {scale} lie in [{low:g}, {high:g}]; "
+        "if these are logits, wrap the grounding in iltn.Logits(...)"
+    )
 
 
 def softmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
