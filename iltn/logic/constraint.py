@@ -47,7 +47,7 @@ class Signature:
 
 
 def flat_batch(tensor: Tensor, batch_shape: tuple[int, ...], rank: int) -> Tensor:
-    """A tensor whose samples have ``rank`` axes, broadcast to the batch and with that as one axis."""
+    """Broadcast a tensor whose samples have ``rank`` axes to the batch, and make that one axis."""
     sample = tensor.shape[tensor.dim() - rank :]
     shape = (math.prod(batch_shape), *sample)
     return (

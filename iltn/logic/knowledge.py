@@ -15,17 +15,17 @@ from torch import Tensor, nn
 from .audit import audit
 from .constraint import Constraint
 from .engine.inputs import Inputs, describe, require_known
-from .engine.plans import PlanCache
 from .groundings import Stored, unwrap
 from .networks import LearnedWeight
+from .plan_cache import PlanCache
 from .report import Report
 from .satisfaction import Satisfaction
 from .scene import Scene, TruthTable
 from .semantics import Product, Semantics, as_semantics
-from .syntax.formulas import Exists, Formula, Predicate, as_exponent, as_formula
+from .syntax.formulas import Formula, Predicate, as_exponent
 from .syntax.names import suggestion
-from .syntax.terms import Domain, Variable
-from .text import read_open_formula, write_rules
+from .syntax.terms import Domain
+from .text import write_rules
 from .vocabulary import Vocabulary
 
 Rule = Formula | Constraint
@@ -35,9 +35,9 @@ Setting = TypeVar("Setting")
 class KnowledgeBase(nn.Module):
     """Named rules. Call it with groundings to learn how well they hold.
 
+    >>> from iltn import Variable, forall
     >>> x = Variable("x")
     >>> cat, animal = Predicate("cat"), Predicate("animal")
-    >>> from iltn.logic import forall
     >>> kb = KnowledgeBase({"cats": forall(x, cat(x) >> animal(x))}, p=1)
     >>> kb(cat=torch.tensor([1.0, 0.5]), animal=torch.tensor([1.0, 0.0])).value
     tensor(0.7500)
@@ -180,18 +180,10 @@ class KnowledgeBase(nn.Module):
         In text, a name that is neither a member nor a constant of the rules is a variable. One
         with no domain has the domain that the rules give to that name.
         """
-        if isinstance(formula, str):
-            formula = read_open_formula(formula, self.vocabulary)
-        as_formula(formula).require_within_limits()
-        free = {
-            node.name: (node,)
-            for node in formula.walk()
-            if isinstance(node, Variable) and node.name in formula.free_variables
-        }
-        rules = {"query": Exists(tuple(free.values()), formula) if free else formula}
-        vocabulary = Vocabulary(rules, bases=[self.vocabulary])
-        inputs = self._inputs(groundings, vocabulary)
-        return Scene(rules, vocabulary, inputs, self.semantics, self.p).rule("query").truth(formula)
+        query = self._plans.query(formula, self.vocabulary)
+        inputs = self._inputs(groundings, query.vocabulary)
+        plan = self._plans.of_query(query, inputs, self.semantics, self.p)
+        return TruthTable(query.formula.free_variables, plan.program.run(inputs.sources)[0])
 
     def explain(self, /, **groundings: Any) -> str:
         """The steps that a call with these groundings would run, and its largest tensor."""

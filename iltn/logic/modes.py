@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 import torch
@@ -59,7 +59,9 @@ def pull_back(
 @contextmanager
 def ordinary_tensors() -> Iterator[None]:
     """Make a plan's constants fit for later calls, whatever mode the first call comes in."""
-    with torch.inference_mode(False), torch.device("cpu"), torch._C._DisableFuncTorch():
+    # A device's context slows every call to torch, so it is entered only to override another.
+    on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+    with torch.inference_mode(False), on_cpu, torch._C._DisableFuncTorch():
         yield
 
 

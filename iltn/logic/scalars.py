@@ -1,4 +1,4 @@
-"""Constants that torch need not turn into a tensor at each use, which doubles a small call's time."""
+"""Constants kept as tensors. Turning a number into one doubles the time of a small call."""
 
 from __future__ import annotations
 

@@ -101,15 +101,18 @@ class RuleScene:
             crisp: Give Booleans, from exact two-valued logic.
             planned: If false, use the plain evaluator, which defines the meaning.
         """
+        (table,) = self.scene.compute([self.record(formula, crisp=crisp, planned=planned)])
+        return TruthTable(formula.free_variables, table)
+
+    def record(self, formula: Formula, *, crisp: bool = False, planned: bool = True) -> Any:
+        """Record the steps of :meth:`truth`, without running them."""
         reader, planner = self.scene.reader, self.scene.planner
         evaluator = planner if planned else Evaluator(reader, planner.semantics, planner.p)
         frame, axes = self._open(formula)
         with naming(self.name):
             value = (evaluator.exact if crisp else evaluator).truth(formula, frame)
-        (table,) = self.scene.compute([reader.expand(value, [*reader.batch, *axes]).data])
-        return TruthTable(
-            formula.free_variables, table if crisp else planner.semantics.decode(table)
-        )
+        table = reader.expand(value, [*reader.batch, *axes]).data
+        return table if crisp else reader.do(planner.semantics.decode, table)
 
     def positions(self, atom: Atom) -> tuple[tuple[str, ...], Tensor]:
         """An atom's free variables, and its flat indices ``[*sizes]`` into one sample's tensor.

@@ -79,7 +79,7 @@ class Limits:
         self._sweep(decided.flatten(0, 1), decided.unbind(), Incidence.__call__)
 
     def settle(self, decided: Tensor, passes: int) -> bool:
-        """Eliminate up to ``passes`` times, with no derivative. True if more would surely be idle."""
+        """Eliminate up to ``passes`` times, with no derivative. True if more would be idle."""
         literals, sides = decided.flatten(0, 1), decided.unbind()
         # Among many lanes one is sure to move, and on a device each look would wait.
         looks = decided.is_cpu and decided.shape[2] <= _WATCHED_LANES
