@@ -42,22 +42,24 @@ class Frontier:
     What a sample does depends on its own history alone, so its batch cannot change its answer.
     """
 
-    def __init__(self, sample: int, root: bytes, weighted: bool, effort: Effort) -> None:
+    def __init__(
+        self, sample: int, root: bytes, weighted: bool, effort: Effort, steps: int = 0
+    ) -> None:
         self.sample, self.root, self.weighted, self.effort = sample, root, weighted, effort
         self.dives: list[Node] = [(0.0, 0.0, root, ())]
         self.heap: list[Node] = []
         self.stack: list[Node] = []
         self.room = min(OPEN_NODES, OPEN_BYTES // len(root))
         self.answer, self.cost = root, math.inf
-        self.steps = self.retractions = 0
+        self.steps, self.retractions = steps, 0
         self.deadline = effort.budget
         self.ended, self.gave_up = 0, False
         self.streak = 0
 
     def restarted(self, effort: Effort) -> Frontier:
         """A search from the root again, that has this one's answer to beat."""
-        again = Frontier(self.sample, self.root, self.weighted, effort)
-        again.steps, again.retractions = self.steps, self.retractions
+        again = Frontier(self.sample, self.root, self.weighted, effort, self.steps)
+        again.retractions = self.retractions
         again.found(self.answer, self.cost)
         return again
 
@@ -75,6 +77,12 @@ class Frontier:
             return []
         self.steps += len(nodes)
         return nodes
+
+    def may_guess(self, signs: bytes) -> bool:
+        """Called when deduction stalls. What it found the first time stands in for an answer."""
+        if self.answer is self.root and self.cost == math.inf:
+            self.answer = signs
+        return self.effort.guess
 
     def branch(self, node: Node, guesses: Sequence[Guess], opposite_bound: float) -> None:
         """Dive on with the guesses. The opposite of each, after those before it, stays open."""

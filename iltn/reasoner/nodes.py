@@ -9,9 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# What a byte is in each half of a pair.
-_SIGNS = np.array([1, -1], dtype=np.int8)[:, None, None]
-
 #: An atom, the value to try for it, and the belief in that value.
 Guess = tuple[int, bool, float]
 #: The guesses made since some bytes were written: empty, or ``(atom, value, earlier ones)``.
@@ -42,5 +39,10 @@ def pack(decided: Tensor) -> list[bytes]:
 
 def unpack(nodes: Sequence[bytes | bytearray], atoms: int, device: torch.device) -> Tensor:
     """The pair with a lane for each node."""
-    rows = np.frombuffer(b"".join(nodes), dtype=np.int8).reshape(len(nodes), atoms)
-    return torch.from_numpy(rows.T.copy() == _SIGNS).view(torch.uint8).to(device, torch.float32)
+    rows = np.frombuffer(bytearray().join(nodes), dtype=np.int8).reshape(len(nodes), atoms)
+    # NumPy transposes bytes faster than torch does, but a device is faster still.
+    signs = torch.from_numpy(rows.T.copy() if device.type == "cpu" else rows.T).to(device)
+    pair = torch.empty(2, atoms, len(nodes), dtype=torch.float32, device=device)
+    true, false = pair.unbind()
+    torch.neg(true.copy_(signs), out=false)
+    return pair.relu_()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -18,16 +17,13 @@ from .grounder import Grounder, Purpose
 from .guess import Guesser
 from .incidence import Mask
 from .inputs import Inputs
-from .nodes import unpack
 from .problem import Problem
 from .results import Solution, Status
-from .search import search
+from .search import Progress, search
 
 # A part of the batch has at most this many samples and atoms, so memory does not grow with it.
 PART_SAMPLES, PART_ATOMS = 1 << 11, 1 << 21
 DEVICE_PARTS = 16
-
-Progress = Callable[[int], object] | None
 
 
 @dataclass(frozen=True)
@@ -104,32 +100,23 @@ class Solver:
         self, inputs: Inputs, samples: slice, guesser: Guesser, logits: Tensor, progress: Progress
     ) -> tuple[Solution, Mask]:
         """The checked solution, and the samples for which search gave an answer."""
-        layout, roots, count = inputs.layout, guesser.problem.decided(logits), logits.shape[1]
-        answers, records = [b""] * count, [(False, False, 0, 0)] * count
-        for frontier in search(guesser, roots, self.effort):
-            answers[frontier.sample] = frontier.answer
-            records[frontier.sample] = (
-                frontier.cost < math.inf,
-                frontier.exhausted,
-                frontier.retractions,
-                frontier.steps,
-            )
-            if progress is not None:
-                progress(1)
-        decided = unpack(answers, roots.shape[1], logits.device)[:, : layout.atoms]
-        logits = layout.restrict(logits, decided)
+        layout, roots = inputs.layout, guesser.problem.decided(logits)
+        decided, found, exhausted, retractions, steps = search(
+            guesser, roots, self.effort, progress
+        )
+        logits = layout.restrict(logits, decided[:, : layout.atoms])
         assignment, valid = checked_answer(self.grounder, inputs, logits, samples)
-
-        found, exhausted, retractions, steps = np.array(records, np.int64).reshape(count, 4).T
-        solved = (found > 0) & valid.cpu().numpy()
-        unsolved = np.where(exhausted > found, Status.NO_SOLUTION.value, Status.OUT_OF_BUDGET.value)
+        solved = found & valid.cpu().numpy()
+        unsolved = np.where(
+            exhausted & ~found, Status.NO_SOLUTION.value, Status.OUT_OF_BUDGET.value
+        )
         status = np.where(solved, Status.SOLVED.value, unsolved)
-        columns = solved, status, solved & (exhausted > 0), retractions, steps
+        columns = solved, status, solved & exhausted, retractions, steps
         solved, status, optimal, retractions, steps = (
             torch.from_numpy(column).to(logits.device) for column in columns
         )
         beliefs = layout.unpack(logits.to(inputs.dtype))
-        return Solution(assignment, solved, status, optimal, retractions, steps, beliefs), found > 0
+        return Solution(assignment, solved, status, optimal, retractions, steps, beliefs), found
 
 
 def checked_answer(
