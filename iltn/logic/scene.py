@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .constraint import Constraint
 from .engine import calls
+from .engine.clauses import Literal, fixed_clause
 from .engine.frames import Frame
 from .engine.inputs import Inputs
 from .engine.layout import Layout
@@ -64,6 +65,12 @@ class Scene:
         if not isinstance(rule, Formula):
             raise KeyError(f"no formula is called {name!r}{suggestion(name, self.rules)}")
         return RuleScene(self, name, rule)
+
+    def fixed_clause(self, name: str) -> list[Literal] | None:
+        """A rule's literals, each ``(predicate, flat index, positive)``, if it is just a clause."""
+        rule = self.rules[name]
+        with naming(name):
+            return fixed_clause(self.layout, rule) if isinstance(rule, Formula) else None
 
     def compute(self, outputs: Sequence[Any]) -> list[Any]:
         """Run recorded steps, and keep what the groundings' own code has returned."""

@@ -117,5 +117,8 @@ class Grounder:
             if isinstance(rule, Constraint):
                 rules.append(GroundRule.of_plugin(name, rule, layout))
             elif scene is not None:
-                rules.append(Grounding(name, rule, scene.rule(name), layout, facts, seen).result())
+                rules.append(
+                    GroundRule.of_clause(name, scene.fixed_clause(name), layout)
+                    or Grounding(name, rule, scene.rule(name), layout, facts, seen).result()
+                )
         return Network(rules, facts.atoms, device), facts.tensor()

@@ -55,6 +55,18 @@ class GroundRule:
         return rule
 
     @classmethod
+    def of_clause(
+        cls, name: str, literals: Sequence[tuple[str, int, bool]] | None, layout: Layout
+    ) -> GroundRule | None:
+        """A clause over open atoms needs no joins, which matters when there are thousands."""
+        if not literals or any(predicate not in layout.spans for predicate, _, _ in literals):
+            return None
+        distinct = {2 * (layout.spans[p][0] + index) + (not sign) for p, index, sign in literals}
+        literal = np.array(sorted(distinct), dtype=np.int64)
+        clause = Groups(np.zeros_like(literal), literal, np.ones(1, dtype=np.int64))
+        return cls(name, limits=[clause.negated()], clauses=[clause])
+
+    @classmethod
     def of_variables(cls, layout: Layout) -> GroundRule:
         """Each variable of a one-of predicate takes exactly one value."""
         rule = cls("one value each")

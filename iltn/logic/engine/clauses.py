@@ -19,6 +19,9 @@ LEAST_CLAUSES = 8
 #: With more literals than this, a rule's work outweighs its calls to torch.
 FEW_LITERALS = 2**11
 
+#: A predicate, the flat index of one of its atoms, and whether that is not negated.
+Literal = tuple[str, int, bool]
+
 
 def clause_tables(
     layout: Layout, formulas: Mapping[str, Formula], semantics: Semantics
@@ -29,9 +32,10 @@ def clause_tables(
     found: dict[str, dict[str, list[int]]] = defaultdict(dict)
     for name, formula in formulas.items():
         with naming(name):
-            literals = _literals(layout, formula, True, semantics)
+            literals = fixed_clause(layout, formula, classical=not semantics.residuated)
         if literals and len(formula.predicates) == 1:
-            found[min(formula.predicates)][name] = literals
+            signed = [index + 1 if positive else -index - 1 for _, index, positive in literals]
+            found[min(formula.predicates)][name] = signed
     for predicate, clauses in found.items():
         if len(clauses) >= LEAST_CLAUSES:
             signature = Signature(predicate, layout.sample_shape(predicate))
@@ -57,24 +61,27 @@ def merged_counts(
     return merged
 
 
-def _literals(
-    layout: Layout, formula: Formula, positive: bool, semantics: Semantics
-) -> list[int] | None:
-    """The formula or its negation as DIMACS literals, if its value is their disjunction."""
+def fixed_clause(
+    layout: Layout, formula: Formula, positive: bool = True, *, classical: bool = True
+) -> list[Literal] | None:
+    """The literals of which the formula, or its negation, is the disjunction, if there are such.
+
+    An implication counts as a disjunction only if it is ``classical``.
+    """
     match formula:
         case Atom() if (index := layout.fixed_index(formula)) is not None:
-            return [index + 1 if positive else -index - 1]
+            return [(formula.predicate, index, positive)]
         case Not(operand):
-            return _literals(layout, operand, not positive, semantics)
+            parts = [(operand, not positive)]
         case Or(operands) | And(operands) if isinstance(formula, Or) == positive:
             parts = [(operand, positive) for operand in operands]
-        case Implies(premise, conclusion) if positive and not semantics.residuated:
+        case Implies(premise, conclusion) if positive and classical:
             parts = [(premise, False), (conclusion, True)]
         case _:
             return None
-    joined: list[int] = []
+    joined: list[Literal] = []
     for part, sign in parts:
-        if (literals := _literals(layout, part, sign, semantics)) is None:
+        if (literals := fixed_clause(layout, part, sign, classical=classical)) is None:
             return None
         joined += literals
     return joined
