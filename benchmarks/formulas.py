@@ -140,7 +140,7 @@ def label_rules(*, separate: bool) -> Case:
     return beside(name, ours, peer, [logits])
 
 
-def two_rules(*, network: bool = False, text: bool = True) -> Case:
+def two_rules(*, network: bool = False, text: bool = True, first: bool = False) -> Case:
     """Positive and negative examples of one predicate, or two rules over given truths."""
     ops = Peer()
     if network:
@@ -159,8 +159,8 @@ def two_rules(*, network: bool = False, text: bool = True) -> Case:
     kb = parse("forall x: a(x) -> b(x); forall x: ~(b(x) & c(x))")
     if not text:
         row = Variable("x")
-        first, second, third = (Predicate(name)(row) for name in "abc")
-        kb = KnowledgeBase([forall(row, first >> second), forall(row, ~(second & third))])
+        one, two, three = (Predicate(name)(row) for name in "abc")
+        kb = KnowledgeBase([forall(row, one >> two), forall(row, ~(two & three))])
     a, b, c = (ltn.Predicate(func=lambda i, t=t: t[i[:, 0]]) for t in truths.values())
     x = ltn.Variable("x", torch.arange(64))
 
@@ -168,8 +168,12 @@ def two_rules(*, network: bool = False, text: bool = True) -> Case:
         rules = ops.implies(a(x), b(x)), ops.negate(ops.conjoin(b(x), c(x)))
         return ops.all(*[ops.forall(x, rule) for rule in rules])
 
-    name = f"two rules, {'text' if text else 'Python'}, 64 rows"
-    return beside(name, lambda: kb(**truths).value, peer, list(truths.values()))
+    def ours() -> Any:
+        # A knowledge base under a new semantics starts with no plans.
+        return (kb.with_semantics("product") if first else kb)(**truths).value
+
+    name = f"two rules, {'text' if text else 'Python'}, 64 rows{', first call' * first}"
+    return beside(name, ours, peer, list(truths.values()))
 
 
 def cases(settings: Settings) -> Iterator[Case]:
@@ -187,6 +191,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         partial(two_rules),
         partial(two_rules, text=False),
         partial(two_rules, network=True),
+        partial(two_rules, first=True),
     ]
     ltn.device = settings.device
     for build in builders:

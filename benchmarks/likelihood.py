@@ -18,7 +18,9 @@ from examples.puzzles.text import read_text
 
 from . import solvers
 from .instances import random_cnf, sudoku_sets
+from .labels import as_text
 from .measure import Case, Settings
+from .solving import stacked
 
 # CP-SAT sees rounded logits, so two optima may differ by this much.
 _ROUNDING = 2e-3
@@ -64,10 +66,19 @@ def misread(name: str, logits: Tensor, truth: Tensor, accuracy: float, settings:
     )
 
 
-def labels(name: str, cnf: Cnf, logits: Tensor, settings: Settings) -> Case:
+def labels(
+    name: str,
+    cnf: Cnf,
+    logits: Tensor,
+    settings: Settings,
+    *,
+    text: bool = False,
+    singly: bool = False,
+) -> Case:
     def ours() -> iltn.Solution:
-        reasoner = iltn.Reasoner(iltn.kb.clauses(cnf.clauses, cnf.variables))
-        return reasoner.to(settings.device).solve(logits.to(settings.device))
+        kb = iltn.parse(as_text(cnf)) if text else iltn.kb.clauses(cnf.clauses, cnf.variables)
+        reasoner, on_device = iltn.Reasoner(kb).to(settings.device), logits.to(settings.device)
+        return stacked(map(reasoner.solve, on_device)) if singly else reasoner.solve(on_device)
 
     def compare(solution: iltn.Solution, peers: Mapping[str, Any]) -> dict[str, float]:
         mine, best = ((logits * x).sum(1) for x in (solution.assignment.cpu(), peers["CP-SAT"]))
@@ -102,7 +113,10 @@ def cases(settings: Settings) -> Iterator[Case]:
     if settings.data:
         rules["ROAD-R"] = parse_cnf(read_text(settings.data / "labels" / "road_r.cnf"))
     for name, cnf in rules.items():
-        yield labels(f"random logits, {name}", cnf, 2 * torch.randn(count, cnf.variables), settings)
+        logits = 2 * torch.randn(count, cnf.variables)
+        yield labels(f"random logits, {name}", cnf, logits, settings)
+    yield labels(f"random logits, {name}, as text", cnf, logits, settings, text=True)
+    yield labels(f"random logits, {name}, one a call", cnf, logits[:30], settings, singly=True)
 
     digits, scores = read_digits(settings)
     accuracy = (scores.argmax(1) == digits.labels).double().mean().item()

@@ -72,6 +72,13 @@ def measure(suite: str, case: Case, settings: Settings) -> Row:
     if case.times_itself:
         seconds = min(result, case.ours(), case.ours())
     peers = {name: timed(run, settings) for name, run in case.peers.items()}
+    # A shared machine has slow spells, which should not fall on one side alone.
+    if peers and not settings.quick and max(seconds, *[took for took, _ in peers.values()]) < 1:
+        seconds = min(seconds, timed(case.ours, settings)[0])
+        peers = {
+            name: (min(took, timed(case.peers[name], settings)[0]), answer)
+            for name, (took, answer) in peers.items()
+        }
     results = {name: answer for name, (_, answer) in peers.items()}
     figures = dict((case.compare and case.compare(result, results)) or {})
     if case.moved:
@@ -83,7 +90,7 @@ def measure(suite: str, case: Case, settings: Settings) -> Row:
 
 
 def timed(run: Run, settings: Settings, warm_up: bool = False) -> tuple[float, Any]:
-    """The best of at least three runs and half a second. A very long first run stands alone.
+    """The best of at least three runs and 0.25 seconds. A very long first run stands alone.
 
     On a CPU the clock is the process's own time, which other programs disturb least.
     """
@@ -102,7 +109,7 @@ def timed(run: Run, settings: Settings, warm_up: bool = False) -> tuple[float, A
     first, result = once()
     if settings.quick or (first > 2 and not warm_up):
         return first, result
-    times, deadline = [first], time.perf_counter() + 0.5
+    times, deadline = [first], time.perf_counter() + 0.25
     while len(times) < 3 or time.perf_counter() < deadline:
         times.append(once()[0])
     return min(times), result
@@ -143,7 +150,7 @@ def with_gradients(value: Callable[[], Tensor], parameters: Sequence[Tensor]) ->
 
     def run() -> tuple[Tensor, Sequence[Tensor]]:
         found = value()
-        return found.detach(), torch.autograd.grad(found, list(parameters))
+        return found.detach(), torch.autograd.grad(found, list(parameters), allow_unused=True)
 
     return run
 
@@ -152,6 +159,8 @@ def same_gradients(ours: Any, peers: Mapping[str, Any]) -> None:
     """Fail unless the values and the gradients are the same, up to float32 rounding."""
     for name, theirs in peers.items():
         torch.testing.assert_close(ours[0], theirs[0].to(ours[0]), rtol=2e-4, atol=1e-5)
-        mine, other = (torch.cat([g.flatten() for g in run[1]]) for run in (ours, theirs))
+        mine, other = (
+            torch.cat([g.flatten() for g in run[1] if g is not None]) for run in (ours, theirs)
+        )
         if not (mine - other).norm() <= 1e-2 * other.norm():
             raise AssertionError(f"the gradients differ from those of {name}")

@@ -37,6 +37,11 @@ def _loss(kb: iltn.KnowledgeBase, name: str, logits: Tensor, **given: Tensor) ->
     return with_gradients(lambda: kb(**{name: iltn.Logits(logits)}, **given).loss.sum(), [logits])
 
 
+def _trace(reasoner: iltn.Reasoner, logits: Tensor) -> Run:
+    logits = logits.clone().requires_grad_()
+    return with_gradients(lambda: reasoner(logits, steps=5).logits.sum(), [logits])
+
+
 def _in_python(clauses: list[list[int]]) -> iltn.KnowledgeBase:
     label = iltn.Predicate("label")
     literals = ([label(x - 1) if x > 0 else ~label(-x - 1) for x in clause] for clause in clauses)
@@ -64,6 +69,8 @@ def building(settings: Settings) -> Iterator[Case]:
         )
         kb = iltn.parse(text)
         yield Case(f"loss of {rules} rules, batch 32", _loss(kb, "label", logits))
+        reasoner = iltn.Reasoner(kb).to(settings.device)
+        yield Case(f"five steps on {rules} rules, batch 32", _trace(reasoner, logits))
         yield Case(
             f"check of {rules} rules, batch 32", partial(kb.check, label=logits > 0), memory=False
         )
@@ -101,6 +108,13 @@ def cases(settings: Settings) -> Iterator[Case]:
         yield Case(
             f"transitive closure by solve, n={size}",
             partial(iltn.Reasoner(transitive).to(device).solve, facts),
+        )
+        vertices, rng = scale * settings.size(200, 4), random.Random(0)
+        edges = [rng.sample(range(vertices), 2) for _ in range(3 * vertices)]
+        colouring = iltn.Reasoner(iltn.kb.all_different(edges, 6, variables=vertices)).to(device)
+        yield Case(
+            f"colouring by solve, {vertices} vertices",
+            partial(colouring.solve, torch.zeros(vertices, 6, device=device)),
         )
         digits = scale * settings.size(15, 1)
         addition = iltn.kb.linear_equation(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,10 @@ def shares(solution: iltn.Solution) -> dict[str, float]:
     }
 
 
+def stacked(solutions: Iterable[iltn.Solution]) -> iltn.Solution:
+    return iltn.Solution(*(torch.stack(column) for column in zip(*solutions, strict=True)))
+
+
 def _same_grids(solution: iltn.Solution, peers: Mapping[str, Any]) -> dict[str, float]:
     for name, grids in peers.items():
         solved = solution.solved[: len(grids)].cpu()
@@ -41,7 +45,7 @@ def _same_grids(solution: iltn.Solution, peers: Mapping[str, Any]) -> dict[str, 
     return shares(solution)
 
 
-def sudoku(name: str, clues: Tensor, settings: Settings, *, built: bool = False) -> Case:
+def sudoku(name: str, clues: Tensor, settings: Settings, *, singly: bool = False) -> Case:
     n, few = clues.shape[1], clues[:PEER_GRIDS]
     on_device = clues.to(settings.device)
 
@@ -50,6 +54,11 @@ def sudoku(name: str, clues: Tensor, settings: Settings, *, built: bool = False)
 
     ready = build()
 
+    def ours() -> iltn.Solution:
+        if singly:
+            return stacked(ready.solve(clue_logits(grid)) for grid in on_device)
+        return build().solve(clue_logits(on_device))
+
     def compare(solution: iltn.Solution, peers: Mapping[str, Any]) -> dict[str, float]:
         if not keeps_clues(solution.assignment, on_device).all():
             raise AssertionError("an answer changes a clue")
@@ -57,16 +66,16 @@ def sudoku(name: str, clues: Tensor, settings: Settings, *, built: bool = False)
         return _same_grids(solution, peers if n < 25 else {})
 
     peers = {"CP-SAT": lambda: torch.stack([solvers.cp_sat_grid(grid) for grid in few])}
-    if not built:
+    if not singly:
         peers["CaDiCaL"] = lambda: solvers.cadical_grids(few)
     return Case(
         name,
-        lambda: (ready if built else build()).solve(clue_logits(on_device)),
+        ours,
         peers,
         compare,
         len(clues),
         len(few),
-        memory=built,
+        memory=False,
     )
 
 
@@ -92,7 +101,7 @@ def formulas(name: str, cnfs: list[Cnf], settings: Settings) -> Case:
         ]
 
     def compare(solutions: list[iltn.Solution], peers: Mapping[str, Any]) -> dict[str, float]:
-        joined = iltn.Solution(*(torch.stack(column) for column in zip(*solutions, strict=True)))
+        joined = stacked(solutions)
         refuted = joined.status == iltn.Status.NO_SOLUTION
         for peer, satisfiable in peers.items():
             if torch.where(torch.tensor(satisfiable), refuted.cpu(), joined.solved.cpu()).any():
@@ -123,7 +132,7 @@ def cases(settings: Settings) -> Iterator[Case]:
     for name, clues, _ in sudoku_sets(settings, *sets):
         yield sudoku(name, clues, settings)
     for _, clues, _ in sudoku_sets(settings, "exchange_easy"):
-        yield sudoku("one easy grid, rules built before", clues[:1], settings, built=True)
+        yield sudoku("one easy grid a call", clues[:PEER_GRIDS], settings, singly=True)
     for name, n, puzzles in kenken_sets(settings):
         yield kenken(name, n, puzzles, settings)
     for name, cnfs in cnf_sets(settings):

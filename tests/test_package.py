@@ -36,4 +36,5 @@ def test_benchmarks_agree_with_their_peers(suite, tmp_path):
     main(["--quick", "--suites", suite, "--out", str(tmp_path)])
     rows = json.loads((tmp_path / "results.json").read_text(encoding="utf-8"))["rows"]
     assert rows
-    assert all(row["name"] in (tmp_path / "results.md").read_text(encoding="utf-8") for row in rows)
+    table = (tmp_path / "results.md").read_text(encoding="utf-8").replace(r"\|", "|")
+    assert all(row["name"] in table for row in rows)

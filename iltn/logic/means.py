@@ -122,6 +122,8 @@ def power(values: Tensor, p: float) -> Tensor:
         factor = next((factor for factor in (2, 3) if p % factor == 0), p)
         in_steps = p <= 36 and values.numel() > SMALL
         return power(values.pow(factor), p // factor) if in_steps else values.pow(p)
+    if looking_is_free(values) and values.numel() and values.detach().amin().item() > 0:
+        return values.pow(p)
     zero = values <= 0
     return torch.where(zero, 0, torch.where(zero, 1, values).pow(p))
 

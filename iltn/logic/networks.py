@@ -75,7 +75,7 @@ def _in_slices(terms: Sequence[Tensor]) -> Iterable[Sequence[Tensor]]:
         return [terms]
     rows, *others = map(max, zip(*[term.shape for term in terms], strict=True))
     width = max(_CACHED_ENTRIES // max(math.prod(others), 1), 1)
-    if rows <= 4 * width or len(others) < 2:
+    if rows <= 4 * width or len(others) < 2 or len(terms) < 2:
         return [terms]
     parts = [term.split(width) if len(term) > 1 else itertools.repeat(term) for term in terms]
     return zip(*parts, strict=False)

@@ -135,8 +135,9 @@ class Product(Semantics):
         return a + b * one_minus(a)
 
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
-        short = a > b
-        return torch.where(short, b / torch.where(short, a, 1), 1)
+        # Where it is fully true, adding 1 to both keeps the ratio finite and from 1 up.
+        true = one_minus((a.detach() - b.detach()).relu_().sign_())
+        return torch.nn.functional.hardtanh((b + true) / (a + true), -1.0, 1.0)
 
 
 class Lukasiewicz(Semantics):

@@ -95,7 +95,8 @@ class Circuit:
             total = self._layers[depth][0](logs)
             below = [one_minus(total.exp())] if depth else []
             summed.append((logs, total))
-        pushes, ratio = [], None
+        pushes: list[Tensor] = []
+        ratio = None
         for depth, (_, source, gate) in enumerate(self._layers):
             logs, total = summed.pop()
             others = (gate(total) - source(logs)).exp()

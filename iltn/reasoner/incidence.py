@@ -118,7 +118,7 @@ class _TransformedProduct(_Product):
     """The form that ``torch.func`` needs, which is slower to call and does not compile."""
 
     @staticmethod
-    def forward(rows: Tensor, matrix: Incidence) -> Tensor:
+    def forward(rows: Tensor, matrix: Incidence) -> Tensor:  # type: ignore[override]
         return matrix.plain(rows)
 
     @staticmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 import torch
@@ -17,7 +17,8 @@ Chain = tuple[Any, ...]
 #: Nodes sort by the order in which they should be tried. Most never are, so they share bytes; and
 #: they are plain tuples, which the garbage collector does not keep going over.
 Node = tuple[float, float, bytes, Chain]
-BOUND, SURPRISE = 0, 1
+BOUND: Final = 0
+SURPRISE: Final = 1
 
 
 def signs_of(node: Node) -> bytes | bytearray:

@@ -112,11 +112,9 @@ class Solver:
         )
         status = np.where(solved, Status.SOLVED.value, unsolved)
         columns = solved, status, solved & exhausted, retractions, steps
-        solved, status, optimal, retractions, steps = (
-            torch.from_numpy(column).to(logits.device) for column in columns
-        )
+        tensors = [torch.from_numpy(column).to(logits.device) for column in columns]
         beliefs = layout.unpack(logits.to(inputs.dtype))
-        return Solution(assignment, solved, status, optimal, retractions, steps, beliefs), found
+        return Solution._make([assignment, *tensors, beliefs]), found
 
 
 def checked_answer(

@@ -18,6 +18,7 @@ from iltn.logic import (
     Signature,
     Similarity,
     Variable,
+    networks,
     parse,
 )
 
@@ -205,6 +206,53 @@ def test_a_scene_gives_sizes_subformulas_and_positions():
         variables, positions = rule.positions(atom)
         assert variables == rule.truth(atom).variables
         assert torch.equal(r.flatten(1)[:, positions], rule.truth(atom).values)
+
+
+def test_a_repeated_query_follows_its_groundings_and_exponent():
+    kb = parse("forall x, y: r(x, y)")
+    text = "exists y: r(x, (y + 1) % 3) & r(x, y)"
+    with torch.inference_mode():
+        kb.query(text, r=torch.rand(2, 3))
+    for rows, kb.p in [(2, 2), (2, 2), (5, 2), (5, 3)]:
+        r = torch.rand(rows, 3, requires_grad=True)
+        found = kb.query(text, r=r).values
+        expected = (r.roll(-1, 1) * r).pow(kb.p).mean(1) ** (1 / kb.p)
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(*[torch.autograd.grad(v.sum(), r) for v in (found, expected)])
+
+
+@pytest.mark.parametrize("semantics", ["product", "log"])
+@pytest.mark.parametrize("p", [1, 1.5, 2, 6])
+def test_the_loss_is_the_mean_of_the_losses_of_the_rules(semantics, p):
+    kb = parse("forall x: a(x) -> b(x); forall x: ~b(x); forall x: a(x)", semantics=semantics, p=p)
+    truths = torch.rand(2, 4, 5, dtype=torch.float64, requires_grad=True)
+    sat = kb(a=truths[0], b=truths[1])
+    expected = torch.stack(list(sat.losses.values())).pow(p).mean(0) ** (1 / p)
+    torch.testing.assert_close(sat.loss, expected)
+    gradients = [
+        torch.autograd.grad(v.sum(), truths, retain_graph=True) for v in (sat.loss, expected)
+    ]
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("symbol", ["&", "|"])
+def test_godel_ties_share_the_gradient_in_large_tables_too(symbol):
+    a, b = (torch.randint(3, (5000,)).div(2).requires_grad_() for _ in range(2))
+    found = KnowledgeBase(semantics="godel").query(f"a(x) {symbol} b(x)", a=a, b=b).values
+    expected = torch.minimum(a, b) if symbol == "&" else torch.maximum(a, b)
+    assert torch.equal(found, expected)
+    torch.testing.assert_close(*[torch.autograd.grad(v.sum(), [a, b]) for v in (found, expected)])
+
+
+def test_the_ready_mlp_gives_the_same_in_slices(monkeypatch):
+    network, rows = MLP(3, dim=4, classes=2), torch.randn(7, 4, requires_grad=True)
+    arguments = rows[:, None, None], rows[None, :5, None], rows[:, None, None].expand(7, 1, 3, 4)
+    whole = network(*arguments)
+    monkeypatch.setattr(networks, "_CACHED_ENTRIES", 1)
+    sliced = network(*arguments)
+    torch.testing.assert_close(sliced, whole)
+    gradients = [torch.autograd.grad(v.square().sum(), rows) for v in (sliced, whole)]
+    torch.testing.assert_close(*gradients)
 
 
 def test_an_open_formula_is_queried_and_not_stored():

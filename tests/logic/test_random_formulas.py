@@ -36,10 +36,13 @@ from iltn.logic import (
     Variable,
     exists,
     forall,
+    means,
     paired,
     parse,
 )
-from iltn.logic.engine import chunks, reduction, selection
+from iltn.logic import semantics as connectives
+from iltn.logic.engine import chunks, reduction, scales, selection
+from iltn.logic.engine import rules as lowering
 from iltn.logic.syntax.terms import Apply, Arithmetic, Number
 
 SIZE = 3
@@ -210,6 +213,9 @@ def mode(request, monkeypatch):
         monkeypatch.setattr(reduction, "CPU_CHUNK", 1)
         monkeypatch.setattr(reduction, "MIN_EINSUM", 0)
         monkeypatch.setattr(selection, "FEW", 0)
+        monkeypatch.setattr(scales, "_FEW_LOGITS", 0)
+        for module in (means, lowering, connectives):
+            monkeypatch.setattr(module, "SMALL", 0)
     return request.param
 
 

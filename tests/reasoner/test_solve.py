@@ -77,7 +77,10 @@ def test_without_search_exactly_the_samples_with_no_retraction_are_solved(monkey
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_satisfiability_agrees_with_a_sat_solver(seed):
+@pytest.mark.parametrize("hasty", [False, True])
+def test_satisfiability_agrees_with_a_sat_solver(seed, hasty, monkeypatch):
+    if hasty:
+        monkeypatch.setattr(frontier.Frontier, "stride", lambda *_: 5)
     clauses = random_clauses(random.Random(seed), 30, 132)
     solution = iltn.Reasoner(iltn.kb.clauses(clauses, 30)).solve(torch.zeros(30))
     with Cadical153(bootstrap_with=clauses) as solver:
@@ -101,6 +104,15 @@ def test_the_answer_is_the_optimum_of_a_maxsat_solver(count):
             assert row.abs()[answer != (row > 0)].sum() == solver.cost
 
 
+def test_clauses_as_text_reason_like_the_plugin():
+    clauses = random_clauses(random.Random(0), 12, 30, widths=(2, 3, 4))
+    lines = (" | ".join(f"{'~' * (x < 0)}label({abs(x) - 1})" for x in row) for row in clauses)
+    text, plugin = map(iltn.Reasoner, [iltn.parse("\n".join(lines)), iltn.kb.clauses(clauses, 12)])
+    logits = torch.randn(6, 12)
+    torch.testing.assert_close(text.step(logits), plugin.step(logits))
+    assert torch.equal(text.solve(logits).assignment, plugin.solve(logits).assignment)
+
+
 def test_a_misread_clue_is_overruled():
     clues, answer = PUZZLES[0], SUDOKU.solve(clue_logits(PUZZLES[0], 9)).assignment
     logits = 8.0 * (clues[..., None] == torch.arange(9))
@@ -110,14 +122,28 @@ def test_a_misread_clue_is_overruled():
     assert torch.equal(solution.assignment, answer)
 
 
-def test_a_sample_gets_the_answer_that_it_would_get_alone(monkeypatch):
-    logits = clue_logits(torch.cat([blanked(random_sudokus(6), 0.25), PUZZLES]), 9)
+@pytest.mark.parametrize("options", [{}, {"budget": 2}, {"budget": 20}, {"guess": False}])
+def test_a_sample_gets_the_answer_that_it_would_get_alone(monkeypatch, options):
+    grids = [blanked(random_sudokus(6), keep) for keep in (0.1, 0.3, 0.6)]
+    logits = clue_logits(torch.cat([*grids, PUZZLES, PUZZLES]), 9)
     logits[1] += torch.randn(9, 9, 9) * (torch.rand(9, 9, 1) < 0.1)
-    together = SUDOKU.solve(logits)
-    monkeypatch.setattr(solving, "PART_SAMPLES", 1)
-    alone = SUDOKU.solve(logits)
-    assert torch.equal(together.assignment, alone.assignment)
-    assert torch.equal(together.steps, alone.steps)
+    logits[-1, 0, 1] = logits[-2, 0, 2] = clue_logits(torch.tensor(1), 9)
+    together = SUDOKU.solve(logits, **options)
+    for samples in (1, 5):
+        monkeypatch.setattr(solving, "PART_SAMPLES", samples)
+        torch.testing.assert_close(SUDOKU.solve(logits, **options), together, rtol=0, atol=0)
+
+
+def test_a_loose_problem_takes_far_fewer_steps_than_it_has_variables():
+    rng = random.Random(0)
+    edges = [rng.sample(range(600), 2) for _ in range(1200)]
+    reasoner = iltn.Reasoner(iltn.kb.all_different(edges, 6, variables=600))
+    solution, explanation = (ask(torch.zeros(600, 6)) for ask in (reasoner.solve, reasoner.explain))
+    assert all(solution.assignment[one] != solution.assignment[other] for one, other in edges)
+    assert solution.steps < 100
+    assert solution.retractions == 0
+    assert not any(event.retracted for event in explanation.events)
+    assert len(explanation.events) == 600 * 6
 
 
 def test_the_seed_alone_decides_between_equal_answers():

@@ -90,6 +90,14 @@ def test_the_paper_preset_takes_three_gradient_steps_on_lukasiewicz_satisfaction
     torch.testing.assert_close(reasoner.step(logits).exp(), expected)
 
 
+def test_the_head_says_the_same_step_by_step_as_for_a_whole_trace():
+    reasoner = iltn.Reasoner(iltn.kb.sudoku(4), commit=iltn.Commit(mix=0))
+    logits = torch.randn(3, 4, 4, 4)
+    at_once, in_steps = (reasoner.train(mode)(logits, steps=4) for mode in (True, False))
+    torch.testing.assert_close(at_once, in_steps)
+    assert at_once.steps.tolist() == [4, 4, 4]
+
+
 def test_stages_are_replaceable():
     class Count(nn.Module):
         calls = 0

@@ -39,7 +39,8 @@ def describe(
     host_sync: bool,
 ) -> Inputs:
     """Sort out the groundings. ``fallback`` lends its dtype and device if none of them has one."""
-    specs, sources, tensors, numbers = [], [], [], []
+    specs, tensors, numbers = [], [], []
+    sources: list[Any] = []
     for name, (source, reading) in groundings.items():
         if type(source) is not Tensor and _is_table_of_rows(name, source, vocabulary):
             source = source.weight
