@@ -47,13 +47,16 @@ def pull_back(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
 ) -> Sequence[Tensor]:
     """The gradients of a function's inputs, given that of its output."""
-    if torch.is_grad_enabled() or not is_plain_eager():
+    if not is_plain_eager():
         gradients: Sequence[Tensor] = torch.func.vjp(function, *inputs)[1](upstream)
         return gradients
-    # The usual backward pass is spared the transform's overhead, and its second of imports.
+    # The transform is slower, takes a second to import, and fails when three are nested.
+    again = torch.is_grad_enabled()
     with torch.enable_grad():
-        detached = [tensor.detach().requires_grad_() for tensor in inputs]
-        return torch.autograd.grad((function(*detached) * upstream).sum(), detached)
+        own = [(x.view_as(x) if again else x.detach()).requires_grad_() for x in inputs]
+        # Some inputs have no gradient at all, such as the premise of Gödel's implication.
+        total = (function(*own) * upstream).sum().requires_grad_()
+        return torch.autograd.grad(total, own, create_graph=again, materialize_grads=True)
 
 
 @contextmanager

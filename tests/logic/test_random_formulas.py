@@ -229,7 +229,7 @@ def derivatives(value, parameters):
     return found
 
 
-@pytest.mark.parametrize("seed", range(96))
+@pytest.mark.parametrize("seed", [*range(96), 2203])  # The last nests its slices thrice.
 def test_planned_equals_plain_in_value_gradient_and_second_derivative(seed, mode):
     formula, semantics = random_formula(random.Random(seed)), SEMANTICS[seed % len(SEMANTICS)]
     kb = KnowledgeBase({"rule": formula}, semantics=semantics)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from iltn.logic import MLP, Classifier, Facts, Logits, parse
+from iltn.logic import MLP, Classifier, Facts, Godel, Logits, parse
 
 THEORY = """
     domain Person = {ann, bob, cy, di}
@@ -117,6 +117,14 @@ def test_functional_call_swaps_the_parameters(scores):
     kb, other = theory(0), theory(1)
     swapped = torch.func.functional_call(kb, other.state_dict(), (), {"score": scores})
     assert torch.equal(swapped.value, other(score=scores).value)
+
+
+@pytest.mark.parametrize("trained", ["a", "ab"])
+def test_a_large_rule_gives_a_zero_gradient_to_a_premise_that_has_none(trained):
+    kb = parse("forall x, y, z: a(x, y) -> b(y, z)", semantics=Godel(residuated=True))
+    tables = {name: torch.rand(90, 90, requires_grad=name in trained) for name in "ab"}
+    kb(**tables).loss.backward()
+    assert [bool(tables[name].grad.any()) for name in trained] == [False, True][: len(trained)]
 
 
 @pytest.mark.parametrize("semantics", ["product", "lukasiewicz", "godel", "log"])
