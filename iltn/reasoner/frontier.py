@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from .nodes import BOUND, Guess, Node
 
-# Each dive that ends earns its sample one more at a time, which fills lanes as others finish.
+# Each dive that ends earns its sample two more at a time, which fills lanes as others finish.
 MOST_DIVES, DIVE_ATOMS = 128, 1 << 22
 # Past this much memory in open nodes, a sample goes depth first, which needs almost none.
 OPEN_BYTES = 1 << 25
@@ -67,7 +67,7 @@ class Frontier:
         """The nodes to work on next. There are none once the search is over."""
         nodes, self.dives = self.dives, []
         if self.ended and self.effort.search:
-            wanted = min(1 + self.ended, MOST_DIVES, max(DIVE_ATOMS // len(self.root), 1))
+            wanted = min(1 + 2 * self.ended, MOST_DIVES, max(DIVE_ATOMS // len(self.root), 1))
             while len(nodes) < wanted and (self.stack or self.heap):
                 node = self.stack.pop() if self.stack else heapq.heappop(self.heap)
                 if node[BOUND] < self.cost:

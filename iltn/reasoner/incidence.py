@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.nn.functional import pad
 
 from ..logic.modes import run_while_compiling
@@ -60,7 +61,7 @@ class Incidence:
         if rows.is_meta or (transformed and torch.compiler.is_compiling()):
             total = rows.new_zeros(self.targets, rows.shape[1])
             return total.index_add(0, self.target, rows.index_select(0, self.source))
-        if transformed:
+        if transformed or forward_ad._current_level >= 0:
             return _TransformedProduct.apply(rows, self)  # type: ignore[no-any-return,no-untyped-call]
         if torch.compiler.is_compiling():
             _compress(self)
@@ -115,7 +116,7 @@ class _Product(torch.autograd.Function):
 
 
 class _TransformedProduct(_Product):
-    """The form that ``torch.func`` needs, which is slower to call and does not compile."""
+    """The form for ``torch.func`` and forward mode, which is slower to call and does not compile."""
 
     @staticmethod
     def forward(rows: Tensor, matrix: Incidence) -> Tensor:  # type: ignore[override]

@@ -93,7 +93,7 @@ def test_second_derivatives(case):
     def beliefs(z):
         return reasoner.step(z + barrier, given).sigmoid()
 
-    assert torch.autograd.gradcheck(beliefs, logits, fast_mode=True)
+    assert torch.autograd.gradcheck(beliefs, logits, fast_mode=True, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(beliefs, logits, fast_mode=True)
 
 
