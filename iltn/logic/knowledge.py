@@ -89,7 +89,9 @@ class KnowledgeBase(nn.Module):
         weights: Mapping[str, float | LearnedWeight],
         vocabulary: Vocabulary,
     ) -> None:
-        self._rules, self.vocabulary, self._plans = dict(rules), vocabulary, PlanCache()
+        self._rules, self.vocabulary = dict(rules), vocabulary
+        # Apart, so that many different queries do not push out the plans of the rules.
+        self._plans, self._query_plans = PlanCache(), PlanCache()
         self._weights = {name: _as_weight(name, w, rules) for name, w in weights.items()}
         self.constraints = nn.ModuleList(r for r in rules.values() if isinstance(r, Constraint))
         self.learned_weights = nn.ModuleList(
@@ -180,9 +182,9 @@ class KnowledgeBase(nn.Module):
         In text, a name that is neither a member nor a constant of the rules is a variable. One
         with no domain has the domain that the rules give to that name.
         """
-        query = self._plans.query(formula, self.vocabulary)
+        query = self._query_plans.query(formula, self.vocabulary)
         inputs = self._inputs(groundings, query.vocabulary)
-        plan = self._plans.of_query(query, inputs, self.semantics, self.p)
+        plan = self._query_plans.of_query(query, inputs, self.semantics, self.p)
         return TruthTable(query.formula.free_variables, plan.program.run(inputs.sources)[0])
 
     def explain(self, /, **groundings: Any) -> str:

@@ -14,8 +14,8 @@ from .scalars import scalar
 
 #: Up to this many entries, a call to torch costs more than the work that it does.
 SMALL = 2**12
-#: A sum of powers below this is taken again with scaling, or its root's derivatives overflow.
-_LEAST_TOTAL = 1e-12
+#: A sum of powers outside this range is taken again with scaling, or derivatives might overflow.
+_LEAST_TOTAL, _MOST_TOTAL = 1e-12, 1e12
 
 
 class Grouping(Protocol):
@@ -149,10 +149,10 @@ def _unscaled_mean(
         return None
     if p == 2 and size <= SMALL:  # A norm takes fewer calls, but longer for each entry.
         norm: Tensor = torch.linalg.vector_norm(values, 2, over.dims)
-        in_range = _lies_between(norm, _LEAST_TOTAL**0.5, math.inf)
+        in_range = _lies_between(norm, _LEAST_TOTAL**0.5, _MOST_TOTAL**0.5)
         return _divided(norm, count**0.5) if in_range else None
     total = over.sum(power(values, p))
-    in_range = _lies_between(total, _LEAST_TOTAL, math.inf)
+    in_range = _lies_between(total, _LEAST_TOTAL, _MOST_TOTAL)
     return _divided(total, count).pow(1 / p) if in_range else None
 
 

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from .nodes import BOUND, Guess, Node
 
 # Each dive that ends earns its sample two more at a time, which fills lanes as others finish.
-MOST_DIVES, DIVE_ATOMS = 128, 1 << 22
+MOST_DIVES = 128
+# The dives of a large sample have no more atoms than this together.
+DIVE_ATOMS = 1 << 22
 # Past this much memory in open nodes, a sample goes depth first, which needs almost none.
 OPEN_BYTES = 1 << 25
 OPEN_NODES = 1 << 12
@@ -78,11 +80,10 @@ class Frontier:
         self.steps += len(nodes)
         return nodes
 
-    def may_guess(self, signs: bytes) -> bool:
-        """Called when deduction stalls. What it found the first time stands in for an answer."""
+    def stalled(self, signs: bytes) -> None:
+        """What deduction found before any guess stands in for an answer, until there is one."""
         if self.answer is self.root and self.cost == math.inf:
             self.answer = signs
-        return self.effort.guess
 
     def branch(self, node: Node, guesses: Sequence[Guess], opposite_bound: float) -> None:
         """Dive on with the guesses. The opposite of each, after those before it, stays open."""

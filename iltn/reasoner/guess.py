@@ -20,7 +20,7 @@ from .problem import Problem
 class Choice(NamedTuple):
     """For each lane, as ``[1, lanes]``, the atom to commit, its value, and the belief in that.
 
-    ``more`` has the further guesses of those lanes that make several at once.
+    ``more`` has all the guesses of those lanes that make several at once.
     """
 
     atom: Tensor
@@ -58,7 +58,10 @@ class Guesser:
     def guess(
         self, decided: Tensor, samples: Tensor, strides: list[int]
     ) -> tuple[Choice | None, Tensor, list[bool]]:
-        """A choice, unless no lane needs one; the likeliest values; and where those are valid."""
+        """A choice, unless no lane needs one; the likeliest values; and where those are valid.
+
+        ``strides`` has the most atoms that each lane may guess at once.
+        """
         lanes, layout, evidence = self.problem.select(samples), self.problem.layout, self.evidence
         own = decided[:, : layout.atoms]
         signs = (own[TRUE] * self._independent).sub_(own[FALSE])
@@ -100,9 +103,8 @@ class Guesser:
         network = self.problem.network
         literals = atoms + ~values * network.atoms
         # Places in the order, unlike ranks, are never tied. A needless guess has none.
-        places = torch.arange(len(atoms), 0, -1, dtype=torch.float32, device=atoms.device)[
-            :, None
-        ] * (rank > -2)
+        order = torch.arange(len(atoms), 0, -1, dtype=torch.float32, device=atoms.device)
+        places = order[:, None] * (rank > -2)
         scores = places.new_zeros(2 * network.atoms, len(lanes)).scatter_(0, literals, places)
         chosen = network.limits.leaders(scores).gather(0, literals) & (places > 0)
         tables = (table.T.cpu().numpy() for table in (chosen, atoms, values, beliefs))

@@ -116,7 +116,7 @@ class _Product(torch.autograd.Function):
 
 
 class _TransformedProduct(_Product):
-    """The form for ``torch.func`` and forward mode, which is slower to call and does not compile."""
+    """The form for ``torch.func`` and forward mode. It is slower to call, and does not compile."""
 
     @staticmethod
     def forward(rows: Tensor, matrix: Incidence) -> Tensor:  # type: ignore[override]

@@ -106,14 +106,17 @@ class Lanes:
                 owner.found(signs, bound)
             elif moved:
                 owner.dives.append(node)
-            elif not owner.may_guess(signs):
-                owner.gave_up = True
-            elif gap and owner.leaps:
-                # Any answer that the leap cuts off costs at least the gap more.
-                owner.keep_open((bound + gap, old[SURPRISE], signs, ()))
-                leaping.append((position, owner, node, self._atoms - int(known)))
             else:
-                guessing.append((position, owner, node, self._atoms - int(known)))
+                owner.stalled(signs)
+                lane = position, owner, node, self._atoms - int(known)
+                if not owner.effort.guess:
+                    owner.gave_up = True
+                elif gap and owner.leaps:
+                    # Any answer that the leap cuts off costs at least the gap more.
+                    owner.keep_open((bound + gap, old[SURPRISE], signs, ()))
+                    leaping.append(lane)
+                else:
+                    guessing.append(lane)
         if leaping:
             self._leap(leaping, *_narrow(leaping, decided, samples, flags[-1]))
         if guessing:
@@ -128,12 +131,11 @@ class Lanes:
             costs.rule_out(decided, best.to(costs.bound.dtype) - costs.bound)
         limits = problem.network.limits
         idle = limits.settle(decided, PASSES - 1)
-        before = known = decided.sum((0, 1))
-        if not idle or self._rechecks:
-            if not idle:
-                limits.settle(decided, 1)
-            problem.eliminate_costly(decided)
-            known = decided.sum((0, 1))
+        before = decided.sum((0, 1))
+        if not idle:
+            limits.settle(decided, 1)
+        problem.eliminate_costly(decided)
+        known = decided.sum((0, 1))
         bounds = gaps = torch.zeros_like(known)
         if evidence.any:
             costs = evidence.costs(decided, samples)

@@ -61,6 +61,12 @@ def test_an_einsum_of_small_truths_does_not_underflow(p):
     assert kb(r=torch.full((30, 30), 1e-12)).value.item() == pytest.approx(1e-24, rel=1e-4, abs=0)
 
 
+def test_a_power_that_only_just_fits_in_a_float_has_a_finite_gradient():
+    truths = torch.tensor([-5.8, -1.0]).exp().requires_grad_()
+    parse("forall x: a(x)", semantics="log", p=50)(a=truths).loss.backward()
+    assert truths.grad.isfinite().all()
+
+
 @pytest.mark.parametrize("p", [1, 1.5, 2, 3, 100, math.inf])
 @pytest.mark.parametrize("semantics", FUZZY)
 def test_certain_truths_stay_exact_with_finite_derivatives(semantics, p):

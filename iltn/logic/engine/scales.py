@@ -17,6 +17,7 @@ from ..semantics import Boolean, Log, Semantics
 _RANGES = {"truths": (0.0, 1.0), "logits": (-math.inf, math.inf), "log_probs": (-math.inf, 0.0)}
 #: On each scale, the number that stands for a truth of one half.
 HALF = {"truths": 0.5, "logits": 0.0, "log_probs": math.log(0.5)}
+# The floats in a CPU's vector, and how many logits do not repay moving an axis.
 _VECTOR, _FEW_LOGITS = 16, 512
 
 
