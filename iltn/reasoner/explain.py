@@ -106,7 +106,7 @@ def replay(
         if status != Status.SOLVED or not open_atoms:
             return Explanation(tuple(events), status)
         samples = torch.zeros(1, dtype=torch.long, device=decided.device)
-        choice, _, valid = guesser.guess(decided, samples, [dive.stride(open_atoms)])
+        choice, _, valid = guesser.guess(decided, samples, [dive.aim(open_atoms)])
         before = decided.clone()
         if choice is None or valid[0]:
             decided[TRUE, : len(answer), 0], decided[FALSE, : len(answer), 0] = answer, ~answer

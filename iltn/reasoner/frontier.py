@@ -21,6 +21,9 @@ SINGLE_GUESSES = 8
 # Even then, guesses are few among the open atoms, since each is blind to the others.
 OPEN_PER_GUESS = 32
 
+#: How many atoms to guess at once, and whether their opposites will need to be searched too.
+Aim = tuple[int, bool]
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -120,6 +123,10 @@ class Frontier:
     def leaps(self) -> bool:
         """Whether to commit many atoms at once: only a first dive that can be retracted does."""
         return self.effort.search and not self.ended
+
+    def aim(self, open_atoms: int) -> Aim:
+        """Until a dead end, a sample without evidence needs only some answer, and no proof."""
+        return self.stride(open_atoms), self.weighted or self.ended > 0
 
     def stride(self, open_atoms: int) -> int:
         """How many atoms to guess at once. It doubles while guesses meet no dead end."""

@@ -99,6 +99,18 @@ class Limits:
             # A full group spares the literals that hold in it.
             sides[1 - side].clamp_min_(product(members, full).sign_().sub_(sides[side]))
 
+    def pressure(self, decided: Tensor) -> Tensor:
+        """``[atoms, B]``, from 0 to 1: how much follows from deciding each open atom, either way.
+
+        A group counts for more the nearer it is to full, and not at all once it cannot be broken.
+        """
+        over = self.count(decided.flatten(0, 1)).sub_(self.bound).clamp_(max=0)
+        weights = over.add_(over).exp2_().mul_(self.excess(one_minus(decided.flip(0))))
+        true, false = self.count.T(weights).view_as(decided).mul_(one_minus(decided.sum(0)))
+        # The product favours atoms that shorten the search on both of their branches.
+        both = torch.addcmul(true + false, true, false, value=16)
+        return both.div_(both.amax(0).clamp_(min=1e-9))
+
     def leaders(self, scores: Tensor) -> Tensor:
         """Which rows of a flattened pair of scores are the highest in each of their groups."""
         return self.count.T.maximum(self.count.maximum(scores)) <= scores

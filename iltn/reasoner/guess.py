@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .commit import Commit, draw_noise
 from .costs import Evidence
+from .frontier import Aim
 from .layout import FALSE, TRUE
 from .nodes import Guess
 from .problem import Problem
@@ -56,12 +57,9 @@ class Guesser:
         return self.problem.layout.map(torch.zeros_like, torch.ones_like, self._noise)
 
     def guess(
-        self, decided: Tensor, samples: Tensor, strides: list[int]
+        self, decided: Tensor, samples: Tensor, aims: Sequence[Aim]
     ) -> tuple[Choice | None, Tensor, list[bool]]:
-        """A choice, unless no lane needs one; the likeliest values; and where those are valid.
-
-        ``strides`` has the most atoms that each lane may guess at once.
-        """
+        """A choice, unless no lane needs one; the likeliest values; and where those are valid."""
         lanes, layout, evidence = self.problem.select(samples), self.problem.layout, self.evidence
         own = decided[:, : layout.atoms]
         signs = (own[TRUE] * self._independent).sub_(own[FALSE])
@@ -84,8 +82,13 @@ class Guesser:
 
         logits = layout.normalise(logits)
         refined = self.refine(logits, lanes)
-        rank = self.commit.rank(refined, logits, self._noise, lanes).nan_to_num_(0.0).clamp_(-1, 2)
-        atom = rank.sub_(needless, alpha=8).max(0, keepdim=True).indices
+        rank = self.commit.rank(refined, logits, self._noise, lanes).nan_to_num_(0.0)
+        strides, proving = zip(*aims, strict=True)
+        # A one-of variable shows how constrained it is by its values left. An atom cannot.
+        if any(proving) and not layout.all_one_of:
+            pressure = lanes.network.limits.pressure(decided)[: layout.atoms]
+            rank.addcmul_(pressure.mul_(rank.new_tensor(proving)), self._independent)
+        atom = rank.clamp_(-1, 2).sub_(needless, alpha=8).max(0, keepdim=True).indices
         more = self._several(rank, refined, strides) if max(strides) > 1 else {}
         return Choice(atom, *self._leaning(refined, atom), more), probe, valid
 
@@ -95,7 +98,9 @@ class Guesser:
         belief = torch.where(one_of, logit.exp(), logit.abs().sigmoid()).nan_to_num_(0.5)
         return one_of | (logit > 0), belief.clamp_(1e-6, 1 - 1e-6)
 
-    def _several(self, rank: Tensor, refined: Tensor, strides: list[int]) -> dict[int, list[Guess]]:
+    def _several(
+        self, rank: Tensor, refined: Tensor, strides: Sequence[int]
+    ) -> dict[int, list[Guess]]:
         """The best guesses of each lane with a long stride, no two of which share a group."""
         lanes = [lane for lane, stride in enumerate(strides) if stride > 1]
         rank, atoms = rank[:, lanes].sort(dim=0, descending=True, stable=True)

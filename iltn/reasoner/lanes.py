@@ -153,8 +153,8 @@ class Lanes:
 
     def _commit(self, lanes: list[Lane], decided: Tensor, samples: Tensor) -> None:
         """Take the likeliest values if they are valid. Else dive on, keeping the other way open."""
-        strides = [owner.stride(open_atoms) for _, owner, _, open_atoms in lanes]
-        choice, probe, valid = self._guesser.guess(decided, samples, strides)
+        aims = [owner.aim(open_atoms) for _, owner, _, open_atoms in lanes]
+        choice, probe, valid = self._guesser.guess(decided, samples, aims)
         if any(valid):
             answers = zip(lanes, pack(probe), self._bounds(probe, samples), strict=True)
             for (_, owner, _, _), signs, cost in itertools.compress(answers, valid):
