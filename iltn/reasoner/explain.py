@@ -119,7 +119,7 @@ def replay(
             if right != value:
                 dive.dead_end()
                 break
-            dive.streak += 1
+            dive.guessed += 1
 
 
 def _atom_name(layout: Layout, predicates: Mapping[str, Predicate], atom: int) -> str:

@@ -6,6 +6,7 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .nodes import BOUND, Guess, Node
 
@@ -41,6 +42,14 @@ class Effort:
             )
 
 
+class _Trial(NamedTuple):
+    """Several guesses at once, on which deduction has yet to finish, and their opposites."""
+
+    node: Node
+    guesses: Sequence[Guess]
+    opposites: list[Node]
+
+
 class Frontier:
     """Dive along the likeliest guesses; at a dead end, start again from the best open node.
 
@@ -59,7 +68,8 @@ class Frontier:
         self.steps, self.retractions = steps, 0
         self.deadline = effort.budget
         self.ended, self.gave_up = 0, False
-        self.streak = 0
+        self.guessed = 0
+        self._trial: _Trial | None = None
 
     def restarted(self, effort: Effort) -> Frontier:
         """A search from the root again, that has this one's answer to beat."""
@@ -87,16 +97,25 @@ class Frontier:
         """What deduction found before any guess stands in for an answer, until there is one."""
         if self.answer is self.root and self.cost == math.inf:
             self.answer = signs
+        if self._trial is not None:
+            trial, self._trial = self._trial, None
+            self.guessed += len(trial.guesses)
+            for opposite in trial.opposites:
+                self.keep_open(opposite)
 
     def branch(self, node: Node, guesses: Sequence[Guess], opposite_bound: float) -> None:
         """Dive on with the guesses. The opposite of each, after those before it, stays open."""
-        bound, surprise, signs, chain = node
+        (bound, surprise, signs, chain), opposites = node, []
         for atom, value, belief in guesses:
             doubt = surprise - math.log1p(-belief)
-            self.keep_open((max(opposite_bound, bound), doubt, signs, (atom, not value, chain)))
+            opposites.append((max(opposite_bound, bound), doubt, signs, (atom, not value, chain)))
             surprise, chain = surprise - math.log(belief), (atom, value, chain)
         self.dives.append((bound, surprise, signs, chain))
-        self.streak += len(guesses)
+        if len(guesses) > 1:
+            self._trial = _Trial(node, guesses, opposites)
+        else:
+            self.guessed += 1
+            self.keep_open(opposites[0])
 
     def keep_open(self, node: Node) -> None:
         if node[BOUND] >= self.cost:
@@ -107,13 +126,19 @@ class Frontier:
             self.stack.append(node)
 
     def dead_end(self) -> None:
-        self.ended, self.streak = self.ended + 1, 0
+        if self._trial is not None:
+            # Guesses that were blind to each other may only have clashed, so half are tried again.
+            (node, guesses, _), self._trial = self._trial, None
+            self.retractions += 1
+            self.branch(node, guesses[: len(guesses) // 2], node[BOUND])
+            return
+        self.ended += 1
         self.retractions += (
             self.cost == math.inf and self.effort.search and bool(self.heap or self.stack)
         )
 
     def found(self, signs: bytes, cost: float) -> None:
-        self.ended, self.streak = self.ended + 1, 0
+        self.ended += 1
         if cost < self.cost:
             # Answers within rounding error of this one count as no better.
             self.answer, self.cost = signs, cost * (1 - 1e-6)
@@ -125,16 +150,11 @@ class Frontier:
         return self.effort.search and not self.ended
 
     def aim(self, open_atoms: int) -> Aim:
-        """Until a dead end, a sample without evidence needs only some answer, and no proof."""
-        return self.stride(open_atoms), self.weighted or self.ended > 0
-
-    def stride(self, open_atoms: int) -> int:
-        """How many atoms to guess at once. It doubles while guesses meet no dead end."""
-        # A guess among several has no bound on the evidence, and may need to be retracted.
-        if self.streak <= SINGLE_GUESSES or self.weighted or not self.effort.search:
-            return 1
-        earned = self.streak // (1 + self.ended) - SINGLE_GUESSES
-        return max(min(earned, open_atoms // OPEN_PER_GUESS) // (1 + self.ended), 1)
+        """A first dive without evidence needs only some answer, and speeds up as it goes."""
+        if self.weighted or self.ended:
+            return 1, True
+        stride = min(self.guessed - SINGLE_GUESSES, open_atoms // OPEN_PER_GUESS)
+        return stride if stride > 1 and self.effort.search else 1, False
 
     @property
     def exhausted(self) -> bool:

@@ -80,7 +80,8 @@ def test_without_search_exactly_the_samples_with_no_retraction_are_solved(monkey
 @pytest.mark.parametrize("hasty", [False, True])
 def test_satisfiability_agrees_with_a_sat_solver(seed, hasty, monkeypatch):
     if hasty:
-        monkeypatch.setattr(frontier.Frontier, "stride", lambda *_: 5)
+        monkeypatch.setattr(frontier, "SINGLE_GUESSES", -5)
+        monkeypatch.setattr(frontier, "OPEN_PER_GUESS", 1)
     clauses = random_clauses(random.Random(seed), 30, 132)
     solution = iltn.Reasoner(iltn.kb.clauses(clauses, 30)).solve(torch.zeros(30))
     with Cadical153(bootstrap_with=clauses) as solver:
