@@ -107,7 +107,7 @@ def timed(run: Run, settings: Settings, warm_up: bool = False) -> tuple[float, A
         return max(clock() - start, 1e-9), result
 
     first, result = once()
-    if settings.quick or (first > 2 and not warm_up):
+    if settings.quick or (first > 4 and not warm_up):
         return first, result
     times, deadline = [first], time.perf_counter() + 0.25
     while len(times) < 3 or time.perf_counter() < deadline:

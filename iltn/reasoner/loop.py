@@ -187,7 +187,7 @@ class Reasoner(nn.Module):
     ) -> Solution:
         """Find, for each sample, the valid answer that its logits make most probable.
 
-        It refines until nothing more follows, commits one confident atom, and retracts that on a
+        It refines until nothing more follows, commits a confident atom, and retracts that on a
         contradiction. Given truths count as true above 0.5.
 
         Args:
