@@ -102,8 +102,8 @@ class Layout:
     def decided(self, logits: Tensor) -> Tensor:
         """The pair that infinite logits decide."""
         # Arithmetic, where a comparison would go through slow Boolean kernels.
-        logits = logits.detach()
-        infinite = logits.sign().sub_(logits.nan_to_num(posinf=0, neginf=0).sign_()).float()
+        logits, most = logits.detach(), torch.finfo(logits.dtype).max
+        infinite = (logits - logits.clamp(-most, most)).sign_().float()
         return torch.stack([infinite, -infinite]).relu_()
 
     def restrict(self, logits: Tensor, decided: Tensor) -> Tensor:

@@ -61,6 +61,16 @@ def test_an_einsum_of_small_truths_does_not_underflow(p):
     assert kb(r=torch.full((30, 30), 1e-12)).value.item() == pytest.approx(1e-24, rel=1e-4, abs=0)
 
 
+def test_without_the_host_only_a_number_off_its_scale_becomes_nan():
+    kb, inf, nan = parse("a"), math.inf, math.nan
+    kb.host_sync = False
+    truths = torch.tensor([0, 1 + 2e-7, -1e-7, 1.1, -0.1, inf, -inf, nan])
+    logs = torch.tensor([-inf, 2e-7, 0.1, inf, nan])
+    found = torch.cat([kb(a=truths).value, kb(a=LogProbs(logs)).value])
+    expected = torch.tensor([0, 1, 0, *[nan] * 5, 0, 1, *[nan] * 3])
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
 def test_a_power_that_only_just_fits_in_a_float_has_a_finite_gradient():
     truths = torch.tensor([-5.8, -1.0]).exp().requires_grad_()
     parse("forall x: a(x)", semantics="log", p=50)(a=truths).loss.backward()

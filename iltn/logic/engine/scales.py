@@ -46,7 +46,7 @@ def validate(values: Tensor, scale: Scale, names: tuple[str, ...], host_sync: bo
         return values
     # Rounding is taken off the value alone, so that such a truth keeps its gradient.
     fixed = widened(values.detach(), torch.float32)
-    correction = fixed.clamp(low, high).sub_(fixed).nan_to_num_()
+    correction = fixed.clamp(low, high).sub_(fixed) if scale == "truths" else fixed.relu().neg_()
     # A threshold on each side turns more than rounding into NaN, and needs no slow Booleans.
     for _ in range(2):
         threshold(correction, -1.01 * slack, math.nan, inplace=True).neg_()
