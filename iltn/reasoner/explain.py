@@ -107,8 +107,8 @@ def replay(
             return Explanation(tuple(events), status)
         samples = torch.zeros(1, dtype=torch.long, device=decided.device)
         choice, _, valid = guesser.guess(decided, samples, [dive.aim(open_atoms)])
-        before = decided.clone()
         if choice is None or valid[0]:
+            before = decided.clone()
             decided[TRUE, : len(answer), 0], decided[FALSE, : len(answer), 0] = answer, ~answer
             events += changes(before, step, None)
             continue

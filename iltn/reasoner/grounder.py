@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..logic import Constraint, KnowledgeBase, Signature
-from ..logic.constraint import Instance
+from ..logic.constraint import Instance, flat_batch
 from ..logic.modes import ordinary_tensors, run_while_compiling
 from .given import Given, GivenBatch
 from .grounding import Facts, Grounding
@@ -80,7 +80,7 @@ class Grounder:
         tensor, rank = torch.as_tensor(found, device=like.device), self.ranks[name]
         if tensor.dim() < rank:
             raise ValueError(f"one sample of {name} has {rank} axes, got {list(tensor.shape)}")
-        return tensor.expand((like.shape[1], *tensor.shape[tensor.dim() - rank :]))
+        return flat_batch(tensor, (like.shape[1],), rank)
 
     @run_while_compiling
     def _remember(

@@ -50,17 +50,16 @@ class Inputs:
                 batches[name] = held.shape[: held.dim() - ranks[name]]
         self.batch_shape = _broadcast(batches)
         self.size = math.prod(self.batch_shape)
-
-        def flat(name: str, tensor: Tensor) -> Tensor:
-            return flat_batch(tensor, self.batch_shape, ranks[name])
-
         batched = {
-            name: with_source(value, flat(name, source(value)))
+            name: with_source(value, flat_batch(source(value), self.batch_shape, ranks[name]))
             for name, value in given.items()
             if name in batches
         }
         self.given = GivenBatch({**given, **batched}, tuple(batched))
-        self.tensors = {name: flat(name, tensor) for name, tensor in tensors.items()}
+        self.tensors = {
+            name: flat_batch(tensor, self.batch_shape, ranks[name])
+            for name, tensor in tensors.items()
+        }
         self.device = next(iter(tensors.values())).device
         self.dtype = functools.reduce(
             torch.promote_types, [tensor.dtype for tensor in tensors.values()]

@@ -115,8 +115,8 @@ class Problem:
         return self.network.limits.excess(decided).sum(0) + torch.mul(*decided.unbind()).sum(0)
 
     def select(self, samples: Tensor) -> Problem:
-        """The problem of some samples, for a search that has already ruled out what it can."""
-        if self.settled and not (len(self.facts) or self.instances or self.given.batched):
+        """The problem of some samples."""
+        if not (len(self.facts) or self.instances or self.given.batched):
             return self
         return replace(
             self,
@@ -126,7 +126,6 @@ class Problem:
                 for plugin, instance in self.instances.items()
             },
             given=self.given.select(samples),
-            settled=True,
         )
 
     def _view(self, rows: Tensor, plugin: Constraint) -> Tensor:

@@ -75,6 +75,7 @@ class Solver:
         problem = self.grounder(layout, given, evidence, purpose)
         seen = np.zeros((2, layout.atoms), dtype=bool)
         while True:
+            # Search does its own ruling out, so the stages are spared it.
             settled = replace(problem, settled=True)
             guesser = Guesser(
                 settled, Evidence(layout, evidence), self.refine, self.commit, self.seed

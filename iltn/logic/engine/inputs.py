@@ -76,11 +76,8 @@ def _is_table_of_rows(name: str, source: object, vocabulary: Vocabulary) -> bool
 
 
 def _likely_classes(source: object) -> tuple[int, ...]:
-    """The width of the last linear layer, if there is one."""
-    for layer in reversed(source._modules.values()) if isinstance(source, nn.Module) else ():
-        if classes := _likely_classes(layer):
-            return classes
-    return (source.out_features,) if isinstance(source, nn.Linear) else ()
+    layers = source.modules() if isinstance(source, nn.Module) else []
+    return tuple(layer.out_features for layer in layers if isinstance(layer, nn.Linear))[-1:]
 
 
 def _setting(

@@ -220,17 +220,17 @@ def lower_satisfaction(
     """
     reader, semantics, p = planner.reader, planner.semantics, planner.p
     names, errors, values = lower_rules(planner, rules)
+    each = [_only_row(reader, rows) if len(names) == 1 else rows for rows in (values, errors)]
     if weights:
         vector = _weight_vector(reader, [weights.get(name, 1.0) for name in names])
         loss = reader.do(_weighted_mean, semantics.error_mean, errors, vector, p)
+        value = reader.do(semantics.from_error, loss)
+    elif len(names) == 1:
+        value, loss = each
     else:
         loss = _mean_of_rules(planner, errors, len(names))
-    value = reader.do(semantics.from_error, loss)
-    if len(names) == 1:
-        errors, values = _only_row(reader, errors), _only_row(reader, values)
-        if not weights:
-            loss, value = errors, values
-    outputs = [value, loss, values, errors]
+        value = reader.do(semantics.from_error, loss)
+    outputs = [value, loss, *each]
     if isinstance(semantics, Boolean):
         return names, [reader.do(scales.widened, output, reader.dtype) for output in outputs]
     if not semantics.keeps("decode") or isinstance(semantics, Log):
