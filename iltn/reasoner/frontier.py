@@ -151,10 +151,11 @@ class Frontier:
 
     def aim(self, open_atoms: int) -> Aim:
         """A first dive without evidence needs only some answer, and speeds up as it goes."""
+        if not self.effort.search:  # The only attempt rests on confidence alone.
+            return 1, False
         if self.weighted or self.ended:
             return 1, True
-        stride = min(self.guessed - SINGLE_GUESSES, open_atoms // OPEN_PER_GUESS)
-        return stride if stride > 1 and self.effort.search else 1, False
+        return max(min(self.guessed - SINGLE_GUESSES, open_atoms // OPEN_PER_GUESS), 1), False
 
     @property
     def exhausted(self) -> bool:

@@ -114,6 +114,13 @@ def test_clauses_as_text_reason_like_the_plugin():
     assert torch.equal(text.solve(logits).assignment, plugin.solve(logits).assignment)
 
 
+def test_a_single_attempt_starts_with_the_most_confident_atom():
+    # The first label is in most clauses, but the evidence is surest of the last.
+    reasoner = iltn.Reasoner(iltn.kb.clauses([[1, 2], [-1, 3], [1, 3], [-1, 2], [-1, -4]]))
+    explanation = reasoner.explain(torch.tensor([0.5, -0.1, -0.1, 3.0]), search=False)
+    assert explanation.guesses[0].atom == "label(3)"
+
+
 def test_a_misread_clue_is_overruled():
     clues, answer = PUZZLES[0], SUDOKU.solve(clue_logits(PUZZLES[0], 9)).assignment
     logits = 8.0 * (clues[..., None] == torch.arange(9))
