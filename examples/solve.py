@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import math
-import re
 import sys
 import time
 from collections import defaultdict
@@ -19,10 +18,11 @@ from tqdm import tqdm
 import iltn
 
 from .puzzles.dimacs import Cnf, parse_cnf
+from .puzzles.formats import kind_of
 from .puzzles.grids import clue_logits
 from .puzzles.kenken_file import KenKen, parse_kenken
 from .puzzles.options import positive
-from .puzzles.sudoku_file import SYMBOLS, Sudoku, parse_sudoku
+from .puzzles.sudoku_file import SYMBOLS, NoSudokuError, Sudoku, parse_sudoku
 from .puzzles.text import read_text
 
 Instance = Sudoku | KenKen | Cnf
@@ -44,14 +44,16 @@ class Batch:
 
 def read_instances(path: Path) -> list[Instance]:
     """Read a file of whichever kind its suffix or its content shows it to be."""
-    text, suffix = read_text(path), path.suffix.lower()
-    if suffix in (".cnf", ".dimacs") or re.search(r"(?im)^[ \t]*p[ \t]+cnf\b", text):
+    text = read_text(path)
+    kind = kind_of(text, path)
+    if kind == "cnf":
         return [parse_cnf(text)]
-    if re.search(r"(?im)^[ \t]*p[ \t]+(edges?|col)[ \t]+\d", text):
-        raise ValueError("this is a graph; colour it with python -m examples.colouring")
-    if suffix == ".jsonl" or re.search(r'(?i)"cages"\s*:|\A\s*\{', text):
+    if kind == "kenken":
         return list(parse_kenken(text))
-    return list(parse_sudoku(text))
+    try:
+        return list(parse_sudoku(text))
+    except NoSudokuError:
+        raise ValueError("found no Sudoku grid, KenKen object or 'p cnf' header") from None
 
 
 def batches(instances: list[Instance], strategies: iltn.kb.Tier) -> Iterator[Batch]:

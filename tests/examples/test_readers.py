@@ -1,4 +1,7 @@
+import bz2
+import gzip
 import json
+import lzma
 import random
 import re
 
@@ -7,7 +10,7 @@ import pytest
 from examples.puzzles.dimacs import Cnf, Graph, parse_cnf, parse_graph
 from examples.puzzles.kenken_file import KenKen, parse_kenken
 from examples.puzzles.sudoku_file import SYMBOLS, parse_sudoku
-from examples.puzzles.text import FormatError, read_text
+from examples.puzzles.text import MAX_UNPACKED_BYTES, FormatError, read_text
 
 
 def patterned(high, wide, blanks, seed=0):
@@ -57,8 +60,19 @@ LAYOUTS = {
     "final commas": spelt(NINE, ",", ",\n", "") + ",",
     "tabs": spelt(NINE, "\t", blank=""),
     "floats": spelt(NINE, ",", blank="", symbols=[f"{digit}.0" for digit in range(1, 10)]),
+    "spaced floats": spelt(NINE, " ", blank="0.0", symbols=[f"{n}.0" for n in range(1, 10)]),
+    "savetxt": spelt(NINE, " ", blank=f"{0:.18e}", symbols=[f"{n:.18e}" for n in range(1, 10)]),
     "markdown": "| " + spelt(NINE, " | ", " |\n| ", " ") + " |",
     "lists": "[[" + spelt(NINE, ", ", "],\n [", "0") + "]]",
+    "banner": "------------------ Puzzle 1 ------------------\n" + spelt(NINE),
+    "numbered banner": "---- 1 ----\n" + spelt(NINE, blank="-"),
+    "short banner": "-- 1 --\n" + spelt(NINE),
+    "underlined": "No. 12 - 2024-01-05\n*********\n9 x 9\n_________\n" + spelt(NINE),
+    "ruled lines": f"{'-' * 81}\n{LINE}",
+    "uuid": f"00000000-0000-4000-8000-000000000000,{LINE.replace('.', '-')},{SOLVED}",
+    "starred corners": boxed(NINE, border="*-----------------------*", blank="X"),
+    "saved game": f"[Puzzle]\n{spelt(NINE)}\n[State]\n{SOLVED}\n[PencilMarks]\n12,3,,456",
+    "state alone named": f"[Easy]\n{spelt(NINE)}\n[state]\n{SOLVED}",
 }
 
 
@@ -91,6 +105,57 @@ def test_a_large_grid_keeps_its_own_alphabet(symbols, ending):
     assert (puzzle.cells, puzzle.symbols) == (cells, symbols)
 
 
+def with_blank_row(cells, row):
+    size = round(len(cells) ** 0.5)
+    return [-1 if index // size == row else value for index, value in enumerate(cells)]
+
+
+@pytest.mark.parametrize("blank", "._0-–*?xX•")
+@pytest.mark.parametrize("box", [(2, 2), (2, 3), (3, 3), (4, 4), (5, 5)])
+def test_every_blank_mark_reads_in_every_layout_and_size(blank, box):
+    grids = [patterned(*box, 0.4, seed) for seed in range(3)]
+    grids[1] = with_blank_row(grids[1], 1)
+    for between, ending in [("", ""), ("", "\n"), (" ", "\n"), (",", "\n"), (";", ";\n")]:
+        texts = [spelt(cells, between, ending, blank) + ending.strip() for cells in grids]
+        for gap in ("\n", "\n\n", "\n=====\n", "\n-----\n", "\nNext\n"):
+            assert [puzzle.cells for puzzle in parse_sudoku(gap.join(texts))] == grids
+
+
+def test_each_grid_has_its_own_blank_mark():
+    cells = with_blank_row(NINE, 0)
+    for gap in ("\n", "\n\n"):
+        text = gap.join(spelt(cells, blank=blank) for blank in ".-X*.")
+        assert [puzzle.cells for puzzle in parse_sudoku(text)] == [cells] * 5
+
+
+@pytest.mark.parametrize("rule", ["---------", "-----------", "---|---|---", "---+---+---"])
+@pytest.mark.parametrize("row", [None, 0, 2, 3, 4, 8])
+@pytest.mark.parametrize("copies", [1, 9])
+def test_rules_between_bands_are_told_from_rows_of_dashes(rule, row, copies):
+    cells = with_blank_row(NINE, row)
+    rows = spelt(cells, blank="-").split("\n")
+    text = "\n".join([*rows[:3], rule, *rows[3:6], rule, *rows[6:]])
+    puzzles = parse_sudoku("\n\n".join([text] * copies))
+    assert [puzzle.cells for puzzle in puzzles] == [cells] * copies
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_x_is_a_symbol_where_the_alphabet_reaches_it(ending):
+    letters = "ABCDEFGHIJKLMNOPQRSTUVWXY"
+    for blanks, blank in [(0, "."), (0.3, "."), (0.3, "-")]:
+        cells = patterned(5, 5, blanks)
+        assert parse_sudoku(spelt(cells, "", ending, blank, letters))[0].cells == cells
+    with pytest.raises(FormatError, match="X could be a symbol or a blank"):
+        parse_sudoku(spelt(cells, "", ending, "x", letters))
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("blank", [".", "--", "x"])
+def test_numbers_in_a_large_grid_count_from_zero_or_one(first, blank):
+    cells, numbers = patterned(4, 4, 0.3), [str(first + value) for value in range(16)]
+    assert parse_sudoku(spelt(cells, " ", "\n", blank, numbers))[0].cells == cells
+
+
 def test_a_first_line_may_count_the_puzzles():
     assert len(parse_sudoku("1000\n" + f"{LINE}\n" * 1000)) == 1000
 
@@ -101,7 +166,7 @@ def test_sixteen_small_puzzles_are_not_one_large_one():
 
 @pytest.mark.parametrize("row", [0, 4, 8])
 def test_a_row_of_empty_cells_is_a_row_of_blanks(row):
-    cells = [-1 if index // 9 == row else value for index, value in enumerate(NINE)]
+    cells = with_blank_row(NINE, row)
     assert parse_sudoku(spelt(cells, ",", blank=""))[0].cells == cells
 
 
@@ -109,6 +174,25 @@ def test_a_byte_order_mark_and_any_line_ending_are_ignored(tmp_path):
     for ending in ("\r\n", "\r"):
         (tmp_path / "grid").write_bytes(spelt(NINE, ending=ending).encode("utf-8-sig"))
         assert parse_sudoku(read_text(tmp_path / "grid"))[0].cells == NINE
+
+
+@pytest.mark.parametrize("module", [gzip, bz2, lzma])
+def test_a_compressed_file_is_unpacked_or_called_damaged(tmp_path, module):
+    path, data = tmp_path / "grid", module.compress(f"{LINE}\r\n".encode("utf-8-sig"))
+    path.write_bytes(data)
+    assert read_text(path) == f"{LINE}\n"
+    for damaged in (data[:-5], data[:8], data[:30] + bytes(8) + data[38:]):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="truncated or damaged"):
+            read_text(path)
+
+
+def test_unpacking_stops_at_the_limit(tmp_path):
+    # Read to its end, this file would be reported as truncated.
+    members = gzip.compress(b"." * (MAX_UNPACKED_BYTES // 100)) * 200
+    (tmp_path / "bomb").write_bytes(members[:-5])
+    with pytest.raises(ValueError, match="limit of 100 MB"):
+        read_text(tmp_path / "bomb")
 
 
 def edited(text, number, change):
@@ -140,6 +224,14 @@ def kenken_text(**changes):
         (parse_sudoku, edited(spelt(NINE, ","), 2, lambda row: "12" + row[1:]), 2, "'12'"),
         (parse_sudoku, "Title\n" + spelt(NINE)[:-10], 2, "needs 9 rows, but there are 8"),
         (parse_sudoku, ",,,\n1,,,\n,2,,\n,,3,\n,,,", 1, "a gap or a row of blanks"),
+        (parse_sudoku, "----\n1---\n-2--\n--3-\n----", 1, "a rule or a row of blanks"),
+        (parse_sudoku, f"{LINE.replace('.', '-')}\n{'-' * 81}", 2, "a rule or a row of blanks"),
+        (parse_sudoku, spelt(NINE)[:-9] + "-" * 9, 1, "needs 9 rows, but there are 8"),
+        (parse_sudoku, f"{LINE}\n{LINE.replace('.', '-')[1:]}", 2, "80 cells"),
+        (parse_sudoku, f"{spelt(NINE)}\n\n{spelt(NINE, blank='o')}", 11, "is 'O'"),
+        (parse_sudoku, f"{LINE}\n{spelt(patterned(3, 3, 0.8), '', '', '~')}", 2, "is '~'"),
+        (parse_sudoku, "a,b,c,d\n0,1,1,0\n1,0,1,1\n1,1,0,0\n0,1,0,0", 2, "table of numbers"),
+        (parse_sudoku, "#DIV/0!,,,4\n,,1,\n,1,,\n4,,2,1\n,,,", 1, "cell 1 is '#DIV/0!'"),
         (parse_cnf, "c hello\n1 2 0", 2, "header"),
         (parse_cnf, "p cnf 2 1\n1 3 0", 2, "literal 3"),
         (parse_cnf, "p cnf 2 1\n1 x 0", 2, "'x'"),

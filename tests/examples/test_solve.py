@@ -1,3 +1,5 @@
+import gzip
+import io
 import json
 import random
 
@@ -89,6 +91,72 @@ def test_a_malformed_file_is_named_with_its_line_and_nothing_is_printed(run, cap
     printed = capsys.readouterr()
     assert printed.out == ""
     assert printed.err.endswith("input: line 2: found 80 cells, expected 81\n")
+
+
+CAGES = [{"op": "=", "target": 1, "cells": [[0, 0]]}]
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("1--4\n--1-\n-1--\n4-21", "1234341221434321"),
+        ("1 2 3 0\n3 4 1 0\n2 1 4 0\n4 3 2 0", "1234341221434321"),
+        (json.dumps({"n": 2, "cages": CAGES}), "1221"),
+        ("p cnf 2 2\n1 0\n-1 -2 0", "1 -2"),
+    ],
+)
+def test_every_kind_is_read_compressed_and_from_standard_input(
+    tmp_path, capsys, monkeypatch, text, answer
+):
+    data = gzip.compress(text.encode())
+    (tmp_path / "input.gz").write_bytes(data)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+    main([str(tmp_path / "input.gz"), "-"])
+    assert capsys.readouterr().out.splitlines() == [answer] * 2
+
+
+@pytest.mark.parametrize("name", ["input", "input.cnf", "input.wcnf", "input.sdk"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "p wcnf 4 4 9\n1 1 2 0\n1 2 3 0\n2 3 4 0\n1 1 4 0",
+        "c new format\nh 1 2 0\n1 1 2 0\n1 2 3 0\n2 3 4 0\n1 1 4 0",
+        "1 1 2 0\n1 2 3 0\n2 3 4 0\n1 1 4 0",
+        "1 -2 0\n2 -1 0\n3 -4 0\n4 -3 0",
+    ],
+    ids=["old", "new", "soft only", "soft units"],
+)
+def test_weighted_cnf_is_refused_by_name(tmp_path, capsys, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(SystemExit, match="2"):
+        main([str(tmp_path / name)])
+    assert "(WCNF, for MaxSAT)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("* #variable= 2 #constraint= 1\n+1 x1 +1 x2 >= 1;", "OPB"),
+        ("min: 1 x1;\n1 x1 -2 x2 >= 1 ;", "OPB"),
+        ("p cnf 2 1\na 1 0\ne 2 0\n1 2 0", "QDIMACS"),
+        ("p sp 4 4\n1 2 3 4\n3 4 1 2\n2 1 4 3\n4 3 2 1", "'p sp'"),
+        ("p edge 2 1\ne 1 2", "examples.colouring"),
+        ("(set-logic QF_UF)", "SMT-LIB"),
+        ("1,2,3,4\n" * 8, "table of numbers"),
+        ("5.1,3.5,1.4,0.2\n" * 4, "'5.1'"),
+        ("1 -2 3\n2 -1 4\n3 -4 1\n4 -3 2", "found no Sudoku grid"),
+        ("Dear all,\n\n-----\nthe meeting is at 10 - see you there.", "found no Sudoku grid"),
+        ("", "found no Sudoku grid"),
+        ("1..4..1..1..4.21".encode("utf-16-le").decode(), "not UTF-8 text"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_another_format_is_refused_with_the_cause(run, capsys, text, cause):
+    with pytest.raises(SystemExit, match="2"):
+        run(text)
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert cause in printed.err
 
 
 def test_a_missing_file_is_a_message(tmp_path, capsys):
