@@ -1,39 +1,89 @@
-"""What users save must keep opening. Add to these samples; never edit one without a migration."""
+"""What users save must keep opening. Add to these samples; never edit one without a migration.
+
+Release 0.1 wrote everything in saved/0.1 after a short training run: each `state_dict`, each
+`str(kb)`, and in outputs.json what it computed from them.
+"""
+
+import json
+from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
 import iltn
 
-TEXT = """
-using semantics=product, p=2
-domain Person = {ann, bob}
-predicate mood(Person, one of 2)
-mutual [learned weight=2]: forall x, y in Person: near(x, y) -> near(y, x)
-apart [weight=0.5]: exactly 1 of {mood(0, 0), mood(1, 0)}
-"""
-STATE = {
-    "kb.groundings.Person.source.weight": (2, 64),
-    "kb.groundings.near.source.first.weight": (64, 128),
-    "kb.groundings.near.source.first.bias": (64,),
-    "kb.groundings.near.source.rest.0.weight": (1, 64),
-    "kb.groundings.near.source.rest.0.bias": (1,),
-    "kb.learned_weights.0.log_weight": (),
-    "refine.log_rate": (),
-    "commit._temperature": (),
-    "halt.head.0.weight": (32, 4),
-    "halt.head.0.bias": (32,),
-    "halt.head.2.weight": (1, 32),
-    "halt.head.2.bias": (1,),
-}
+SAVED = Path(__file__).parent / "saved" / "0.1"
 
 
-def test_rule_text_and_state_of_version_0_1_open_with_their_meaning():
-    kb = iltn.parse(TEXT).ground(Person=torch.nn.Embedding(2, 64), near=iltn.MLP(arity=2))
-    reasoner = iltn.Reasoner(kb)
-    state = {name: torch.zeros(shape) for name, shape in STATE.items()}
-    reasoner.load_state_dict(state | {"commit._temperature": torch.tensor(0.25)}, strict=True)
-    assert reasoner.commit.temperature == 0.25
-    # With zero weights `near` is one half everywhere, and the learned weight is 1.
-    sat = kb(mood=torch.full((2, 2), 0.5))
-    assert sat.loss.item() == pytest.approx(((0.25**2 + 0.5 * 0.5**2) / 1.5) ** 0.5)
+def social(kb):
+    """What a user's own code adds to the rules. Release 0.1 saved neither `Facts` nor numbers."""
+    return kb.ground(
+        Person=nn.Embedding(3, 4),
+        near=iltn.MLP(arity=2, dim=4, hidden=[5]),
+        knows=iltn.Facts([(0, 1), (1, 2)], shape=(3, 3)),
+        host=2,
+    )
+
+
+class Sharpen(nn.Module):
+    """Stands in for refinement, so that the halting head sees beliefs that no release changes."""
+
+    def forward(self, logits, problem):
+        return problem.normalise(2 * logits)
+
+
+def restore(name, kb):
+    reasoner = iltn.Reasoner(kb).eval()
+    reasoner.load_state_dict(torch.load(SAVED / f"{name}.pt", weights_only=True), strict=True)
+    return reasoner
+
+
+def rules(name):
+    return iltn.parse((SAVED / f"{name}.txt").read_text(encoding="utf-8"))
+
+
+def outputs(name):
+    return json.loads((SAVED / "outputs.json").read_text(encoding="utf-8"))[name]
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual, torch.tensor(expected), rtol=1e-4, atol=1e-6)
+
+
+def assert_same_truths(sat, expected):
+    assert_close(sat.loss, expected["loss"])
+    assert sat.axioms.keys() == expected["axioms"].keys()
+    for name, truth in expected["axioms"].items():
+        assert_close(sat.axioms[name], truth)
+
+
+def test_networks_and_a_learned_weight_of_0_1_give_the_same_truths():
+    kb, expected = restore("social", social(rules("social"))).kb, outputs("social")
+    assert_same_truths(kb(mood=torch.tensor(expected["mood"])), expected)
+    assert_close(kb.query("near(x, y)").values, expected["near"])
+
+
+@pytest.fixture(params=["from its text", "from the plug-in"])
+def sudoku(request):
+    return restore("sudoku", rules("sudoku") if "text" in request.param else iltn.kb.sudoku(4))
+
+
+def test_a_plug_in_of_0_1_gives_the_same_truths_and_answers(sudoku):
+    expected = outputs("sudoku")
+    logits = torch.tensor(expected["logits"])
+    assert_same_truths(sudoku.kb(**{expected["predicate"]: logits.softmax(-1)}), expected)
+    assert sudoku.solve(logits).assignment.tolist() == expected["answer"]
+
+
+def test_the_step_size_and_temperature_of_0_1_are_restored(sudoku):
+    expected = outputs("sudoku")
+    assert_close(sudoku.refine.log_rate.exp(), expected["rate"])
+    assert sudoku.commit.temperature == pytest.approx(expected["temperature"])
+
+
+def test_the_halting_head_of_0_1_says_the_same_about_the_same_beliefs(sudoku):
+    expected = outputs("sudoku")
+    probe = iltn.Reasoner(sudoku.kb, refine=Sharpen(), commit=iltn.Commit(mix=0), halt=sudoku.halt)
+    trace = probe.eval()(torch.tensor(expected["logits"]), steps=1)
+    assert_close(trace.halt_logits, expected["halt_logits"])
