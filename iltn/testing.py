@@ -29,7 +29,6 @@ from .logic import (
     Domain,
     Formula,
     KnowledgeBase,
-    Log,
     Or,
     Predicate,
     Semantics,
@@ -242,7 +241,7 @@ def check_laws(
     operators = as_semantics(semantics)
     skipped = {
         "residuation": type(operators).residuum is Semantics.residuum,
-        "quantifier duality": isinstance(operators, Log),
+        "quantifier duality": operators.carrier == "log",
     }
     for name in [law for law in LAWS if not skipped.get(law)] if laws is None else laws:
         if name not in _LAWS:

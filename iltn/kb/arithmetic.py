@@ -7,13 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from ..logic import KnowledgeBase, Signature
+from ..logic import KnowledgeBase, Semantics, Signature
 from ..logic.constraint import Instance
-from .scan import FIRST_BELIEF, MOST_EDGES, NEVER, Edges, FixedScan
+from ..logic.devices import built_on_cpu
+from .scan import ALWAYS, FIRST_BELIEF, MOST_EDGES, NEVER, Edges, FixedScan
 from .variables import Variables, integer_rows, signature_of
 
 # No column adds up to this, so a longer total is simply never met.
 _UNREACHABLE = 1 << 62
+
+#: From the units up, each column's pairs of a coefficient and a variable.
+Columns = list[list[tuple[int, int]]]
 
 
 class LinearEquation(FixedScan):
@@ -21,13 +25,17 @@ class LinearEquation(FixedScan):
 
     digits: Tensor
 
-    def __init__(
-        self, signature: Signature, columns: list[list[tuple[int, int]]], total: int | str
-    ) -> None:
+    def __init__(self, signature: Signature, columns: Columns, total: int | str) -> None:
+        base = signature.shape[-1]
+        try:
+            merged = _with_each_variable_once(columns, base)
+            graph, columns = _carry_graph(merged, base), merged
+        except ValueError:  # With each occurrence apart, it can still be checked and solved.
+            graph = _carry_graph(columns, base)
         scope = [variable for column in columns for _, variable in column]
         super().__init__(signature, [scope], {total: 0} if isinstance(total, str) else None)
         self._columns = len(columns)
-        self.set_graph(self._carry_graph(columns))
+        self.set_graph(graph)
         if not isinstance(total, str):
             digits = []
             for _ in columns[1:]:
@@ -36,31 +44,20 @@ class LinearEquation(FixedScan):
             rest = max(min(total, _UNREACHABLE), -_UNREACHABLE)
             self.register_buffer("digits", torch.tensor([[*digits, rest]]), persistent=False)
 
-    def _carry_graph(self, columns: list[list[tuple[int, int]]]) -> list[Tensor]:
-        """Layers with two more rows: the digit that an edge leaves, and the column it closes."""
-        values, sums = torch.arange(self.values), torch.zeros(1, dtype=torch.long)
-        layers: list[Tensor] = []
-        edges = 0
-        for place, column in enumerate(columns):
-            for position, (coefficient, _) in enumerate(column, 1):
-                if (edges := edges + len(sums) * self.values) > MOST_EDGES:
-                    raise ValueError(
-                        f"the equation has more than {MOST_EDGES:,} partial sums; write large "
-                        "coefficients as place values, by listing a number's digits together"
-                    )
-                source, value = torch.cartesian_prod(torch.arange(len(sums)), values).T
-                reached = sums[source] + coefficient * value
-                left, closes = torch.zeros_like(reached), self._columns
-                if position == len(column):
-                    last = place == self._columns - 1
-                    left, closes = reached if last else reached % self.values, place
-                    reached = (reached - left) // self.values
-                sums, target = reached.unique(return_inverse=True)
-                weight = FIRST_BELIEF + len(layers) * self.values + value
-                layers.append(
-                    torch.stack([source, target, weight, left, torch.full_like(left, closes)])
-                )
-        return layers
+    def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
+        self._require_exact()
+        return super().truth(truths, instance, semantics)
+
+    def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
+        self._require_exact()
+        return super().log_truth(log_true, log_false, instance)
+
+    def _require_exact(self) -> None:
+        if self._repeated:
+            raise ValueError(
+                "the equation repeats so many digits in different columns that its probability "
+                f"needs over {MOST_EDGES:,} partial sums; holds and the reasoner still take it"
+            )
 
     def prepare(self, given: Mapping[str, Tensor]) -> Instance:
         if not self.given:
@@ -87,6 +84,50 @@ class LinearEquation(FixedScan):
         return "the equation"
 
 
+def _with_each_variable_once(columns: Columns, base: int) -> Columns:
+    """Gather the occurrences of each variable in its lowest column, which carries the rest."""
+    lowest: dict[int, int] = {}
+    merged: list[dict[int, int]] = [{} for _ in columns]
+    for place, column in enumerate(columns):
+        for coefficient, variable in column:
+            first = lowest.setdefault(variable, place)
+            scaled = coefficient * base ** (place - first)
+            merged[first][variable] = merged[first].get(variable, 0) + scaled
+    if sum(abs(c) for column in merged for c in column.values()) * base * 2 >= _UNREACHABLE:
+        raise ValueError("the coefficients are too large for 64-bit sums")
+    return [[(c, variable) for variable, c in column.items()] for column in merged]
+
+
+def _carry_graph(columns: Columns, base: int) -> list[Tensor]:
+    """Layers with two more rows: the digit that an edge leaves, and the column that it closes."""
+    sums = torch.zeros(1, dtype=torch.long)
+    layers: list[Tensor] = []
+    edges = slot = 0
+    for place, column in enumerate(columns):
+        # A column with no variable of its own only passes the carry on.
+        values = torch.arange(base if column else 1)
+        for position, (coefficient, _) in enumerate(column or [(0, 0)], 1):
+            if (edges := edges + len(sums) * len(values)) > MOST_EDGES:
+                raise ValueError(
+                    f"the equation has more than {MOST_EDGES:,} partial sums; write large "
+                    "coefficients as place values, by listing a number's digits together"
+                )
+            source, value = torch.cartesian_prod(torch.arange(len(sums)), values).T
+            reached = sums[source] + coefficient * value
+            left, closes = torch.zeros_like(reached), len(columns)
+            if position >= len(column):
+                left, closes = reached if place == len(columns) - 1 else reached % base, place
+                reached = (reached - left) // base
+            sums, target = reached.unique(return_inverse=True)
+            weight = value + (FIRST_BELIEF + slot * base if column else ALWAYS)
+            slot += bool(column)
+            layers.append(
+                torch.stack([source, target, weight, left, torch.full_like(left, closes)])
+            )
+    return layers
+
+
+@built_on_cpu
 def linear_equation(
     terms: Iterable[tuple[int, Sequence[int]]],
     total: int | str = 0,
@@ -103,8 +144,8 @@ def linear_equation(
     >>> kb(digit=digits, sum=torch.tensor([47 + 38, 84])).value
     tensor([1., 0.])
 
-    Its truth is the exact probability of the equation. If a variable occurs twice, its
-    occurrences count as independent, which is exact again once beliefs are certain.
+    Its truth is the exact probability of the equation. A variable may occur several times; one
+    that occurs in different columns multiplies the cost of the columns between by the base.
 
     Args:
         terms: Pairs of an integer coefficient and a number. A number lists its digit variables,

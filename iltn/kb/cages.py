@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..logic import KnowledgeBase, Signature
 from ..logic.constraint import Instance
+from ..logic.devices import built_on_cpu
 from ..logic.semiring import Semiring
 from .scan import ALWAYS, FIRST_BELIEF, NEVER, Edges, Scan
 
@@ -151,7 +152,8 @@ class Cages(Scan):
 
     def _through(self, beliefs: Tensor, instance: Instance, ring: Semiring) -> Tensor:
         # A cell in no cage may take any value.
-        return super()._through(beliefs, instance, ring) + (instance[0] < 0)[:, None, :, None]
+        free = (instance[0] < 0)[:, None, :, None]
+        return super()._through(beliefs, instance, ring).masked_fill(free, ring.one)
 
     def describe(self, ground: int) -> str:
         return "the cage at row {}, column {}".format(*divmod(ground, self.values))
@@ -201,6 +203,7 @@ def _join(
     return [first_cell, last_state, *layers]
 
 
+@built_on_cpu
 def cages(n: int, *, predicate: str = "value") -> KnowledgeBase:
     """Each cage's values make its target. Give ``cages=pack_cages(n, puzzles)`` with each call.
 

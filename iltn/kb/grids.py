@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..logic import Constraint, KnowledgeBase, Signature
+from ..logic.devices import built_on_cpu
 from .cages import Cages, cages
 from .distinct import all_different
 from .strategies import CageLine, LockedCandidates, Pigeonhole, XYWing
@@ -19,6 +20,7 @@ LARGEST_SIDE = 64
 LARGEST_SIDE_WITH_STRATEGIES = 25
 
 
+@built_on_cpu
 def latin_square(n: int, strategies: Tier = "easy", *, predicate: str = "value") -> KnowledgeBase:
     """Each row and each column of an ``n`` by ``n`` grid has each of ``n`` values once.
 
@@ -32,6 +34,7 @@ def latin_square(n: int, strategies: Tier = "easy", *, predicate: str = "value")
     return _grid(_lines(n), strategies, predicate)
 
 
+@built_on_cpu
 def sudoku(n: int = 9, strategies: Tier = "easy", *, predicate: str = "value") -> KnowledgeBase:
     """A Latin square whose boxes also have each value once.
 
@@ -50,6 +53,7 @@ def sudoku(n: int = 9, strategies: Tier = "easy", *, predicate: str = "value") -
     return _grid(units, strategies, predicate)
 
 
+@built_on_cpu
 def kenken(n: int, strategies: Tier = "easy", *, predicate: str = "value") -> KnowledgeBase:
     """A Latin square with :func:`cages`. From ``"moderate"`` on, cages and lines interact.
 

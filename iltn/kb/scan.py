@@ -45,7 +45,7 @@ class Scan(Factor):
         """The total weight ``[B, ground]`` of the paths, from ``[B, scopes, arity, values]``."""
         *_, reached = _sweep(_weights(beliefs, ring), self.layers(instance), ring)
         ends = self.ends(reached, instance)
-        return ends.reshape(len(beliefs), beliefs.shape[1] * ends.shape[1])
+        return ends.reshape(beliefs.shape[0], beliefs.shape[1] * ends.shape[1])
 
     def satisfaction(self, beliefs: Tensor, *given: Tensor) -> Tensor:
         return self.weigh(beliefs, given, PROBABILITY)
@@ -56,6 +56,9 @@ class Scan(Factor):
     def conditionals(self, beliefs: Tensor, *given: Tensor) -> Tensor:
         return self._through(beliefs, given, PROBABILITY)
 
+    def _log_conditionals(self, beliefs: Tensor, instance: Instance) -> Tensor:
+        return self._through(beliefs.log(), instance, LOG)
+
     def _supported(self, possible: Tensor, instance: Instance) -> Tensor:
         return self._through(possible.float(), instance, POSSIBILITY) > 0
 
@@ -63,15 +66,20 @@ class Scan(Factor):
         """The weight of the paths through each value, leaving out that value's own."""
         weights, layers = _weights(beliefs, ring), self.layers(instance)
         reached = _sweep(weights, layers[:-1], ring)
-        onward, through = None, torch.zeros_like(weights)
+        onward, flows, bins = None, [], []
         for layer, before in zip(reversed(layers), [*reversed(reached), None], strict=True):
-            source, target, weight = (part.expand(len(weights), -1) for part in layer[:3])
-            after = weights.new_ones(source.shape) if onward is None else onward.gather(1, target)
-            through = through.scatter_add(
-                1, weight, after if before is None else after * before.gather(1, source)
+            source, target, weight = (part.expand(weights.shape[0], -1) for part in layer[:3])
+            after = (
+                weights.new_full(source.shape, ring.one)
+                if onward is None
+                else onward.gather(1, target)
             )
+            flows.append(after if before is None else ring.times(after, before.gather(1, source)))
+            bins.append(weight)
             if before is not None:
-                onward = ring.collect(after * weights.gather(1, weight), source, before.shape[1])
+                flow = ring.times(after, weights.gather(1, weight))
+                onward = ring.collect(flow, source, before.shape[1])
+        through = ring.collect(torch.cat(flows, 1), torch.cat(bins, 1), weights.shape[1])
         return through[:, FIRST_BELIEF:].reshape(beliefs.shape)
 
 
@@ -103,7 +111,7 @@ def _sweep(weights: Tensor, layers: Iterable[Edges], ring: Semiring) -> list[Ten
     """For each layer, the weight of the paths that reach each of its targets."""
     reached: list[Tensor] = []
     for layer in layers:
-        source, target, weight = (part.expand(len(weights), -1) for part in layer[:3])
+        source, target, weight = (part.expand(weights.shape[0], -1) for part in layer[:3])
         flow = weights.gather(1, weight)
         if reached:
             flow = ring.times(flow, reached[-1].gather(1, source))

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ..logic import Constraint, Signature
 from ..logic.constraint import Instance
+from ..logic.devices import widest
 from ..logic.semiring import PROBABILITY, safe_log
 from .cages import Cages
 
@@ -40,7 +41,7 @@ class Strategy(Constraint):
         return 1 - (beliefs * _some(self.forbids(beliefs, instance))).flatten(1)
 
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
-        return safe_log(self.truth(log_true.double().exp(), instance)).to(log_true.dtype)
+        return safe_log(self.truth(widest(log_true).exp(), instance)).to(log_true.dtype)
 
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         return self.truth(atoms.float(), instance) > 0.5
@@ -86,7 +87,7 @@ class Pigeonhole(Strategy):
             used = _some(subsets @ rows).unflatten(1, (n, -1))
             tight = (self.k + 1 - used.sum(1, keepdim=True)).clamp(0, 1)
             barred = barred.addmm(1 - subsets.T, (used * tight).flatten(1))
-        barred = barred.view(self.matrices.numel(), len(beliefs))
+        barred = barred.view(self.matrices.numel(), beliefs.shape[0])
         return (
             torch.zeros_like(atoms)
             .index_add(0, self.matrices.flatten(), barred)
@@ -137,7 +138,7 @@ class XYWing(Strategy):
         ) * different[..., None]
         leading, pair = beliefs.topk(2)
         pivots = 1 - _some(mass - leading.sum(-1))
-        samples = torch.arange(len(beliefs), device=beliefs.device)[:, None]
+        samples = torch.arange(beliefs.shape[0], device=beliefs.device)[:, None]
         first, second = (_some((only[samples, x] * sees[:, None]) @ sees) for x in pair.unbind(-1))
         return torch.einsum("bp,bpzt->btz", pivots, first * second)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from ..logic import KnowledgeBase
+from ..logic.devices import built_on_cpu
 from .scan import FIRST_BELIEF, NEVER, FixedScan
 from .variables import Rows, Variables, integer_rows, refuse_repeats, signature_of
 
@@ -13,6 +14,7 @@ class Table(FixedScan):
     """The tuples as a tree of their prefixes."""
 
 
+@built_on_cpu
 def table(
     scopes: Rows,
     tuples: Rows,

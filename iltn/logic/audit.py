@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .constraint import Constraint
 from .contradictions import find_contradictions
+from .devices import widest_float
 from .engine.batching import RULES
 from .engine.chunks import CPU_CHUNK, require_time, spans
 from .engine.frames import Frame
@@ -37,7 +38,7 @@ Ranking = list[tuple[float, list[int]]]
 def audit(scene: Scene) -> Report:
     """Check every rule of a scene."""
     reader, planner = scene.reader, scene.planner
-    rules = {**dict(one_of_rules(scene.layout)), **scene.rules}
+    rules = {**one_of_rules(planner.crisp, scene.rules), **scene.rules}
     exact, fuzzy = (lower_rules(evaluator, rules) for evaluator in (planner.crisp, planner))
     holds, values = scene.compute([exact.values, fuzzy.values])
     truths = planner.semantics.decode(values)
@@ -113,7 +114,9 @@ def _inspect_formulas(
     broken = crisp.literal((body, False), frame)
     if own:
         parts = [broken, *[crisp.literal(part, frame) for part in crisp.conjuncts((body, False))]]
-        ones, *factors = (reader.pointwise(Tensor.double, part) for part in parts)
+        ones, *factors = (
+            reader.pointwise(Tensor.to, part, widest_float(reader.device)) for part in parts
+        )
         region = Region.between(outer, frame, own)
         counts = _by_rule(
             scene, Averager(reader, "linear", 1).total(ones, factors, region, 1), outer

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
+
+from .devices import default_device
+from .modes import KeepsConstants
 
 if TYPE_CHECKING:
     from .semantics import Semantics
@@ -50,12 +56,12 @@ def flat_batch(tensor: Tensor, batch_shape: tuple[int, ...], rank: int) -> Tenso
     """Broadcast a tensor whose samples have ``rank`` axes to the batch, and make that one axis."""
     sample = tensor.shape[tensor.dim() - rank :]
     shape = (math.prod(batch_shape), *sample)
-    return (
-        tensor if tensor.shape == shape else tensor.expand((*batch_shape, *sample)).reshape(shape)
-    )
+    if len(batch_shape) == 1 and tensor.dim() == rank + 1 and tensor.shape[0] == shape[0]:
+        return tensor
+    return tensor.expand((*batch_shape, *sample)).reshape(shape)
 
 
-class Constraint(nn.Module):
+class Constraint(KeepsConstants):
     """A family of ground constraints on one predicate: a loss, a check and a reasoning step.
 
     Most plug-ins need only :class:`~iltn.Factor` or :class:`~iltn.Counts`. Subclass this one to
@@ -72,6 +78,18 @@ class Constraint(nn.Module):
         super().__init__()
         self.signature = signature
         self.given = dict(given or {})
+
+    def __init_subclass__(cls) -> None:
+        build = cls.__init__
+
+        # Constants are in no saved file, so they are made even when a model is built on `meta`.
+        @functools.wraps(build)
+        def build_off_meta(*arguments: Any, **options: Any) -> None:
+            with default_device() if torch.empty(0).is_meta else nullcontext():
+                build(*arguments, **options)
+
+        if "__init__" in vars(cls):
+            cls.__init__ = build_off_meta  # type: ignore[method-assign]
 
     def prepare(self, given: Mapping[str, Tensor]) -> Instance:
         """Check the given tensors ``[B, ...]`` and turn them into what the other methods take.

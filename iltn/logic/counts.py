@@ -11,15 +11,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
 from .constraint import Constraint, Instance, Signature
+from .devices import default_device
 from .modes import looking_is_free
-from .semiring import LOG, PROBABILITY, Semiring, log_odds
+from .semiring import LOG, PROBABILITY, Semiring, floored, smoothed
+from .tally import Tally
 
 if TYPE_CHECKING:
     from .semantics import Semantics
+
+#: A group of up to this many literals is quicker one literal at a time than as a tree.
+_SHORT = 32
 
 
 class Counts(Constraint):
@@ -29,9 +35,9 @@ class Counts(Constraint):
     >>> rule.holds(torch.tensor([[True, False, False]]), ())
     tensor([[ True, False]])
 
-    A group's truth is the probability that it holds when atoms are independent. Semantics other
-    than the product use their own operators for "at least one" (a disjunction) and for "at most
-    one" (no two, pair by pair).
+    A group's truth is the probability that it holds when variables are independent. Semantics
+    other than the product use their own operators for "at least one" (a disjunction) and for "at
+    most one" (no two, pair by pair).
 
     Args:
         signature: The predicate that is constrained.
@@ -42,6 +48,7 @@ class Counts(Constraint):
     """
 
     _padded: Tensor
+    _shares: Tensor
 
     def __init__(
         self,
@@ -81,7 +88,41 @@ class Counts(Constraint):
         self._atoms_only = bool((padded < atoms).all())
         #: The group that each ground constraint is.
         self.order: list[int] = classes.argsort(kind="stable").tolist()
-        self.register_buffer("_padded", torch.from_numpy(padded), persistent=False)
+        #: Whether some group has two literals of one variable, which are then not independent.
+        self.entangled = self._finds_repeats()
+        constants = {"_padded": padded}
+        if self.entangled:
+            constants["_shares"] = np.concatenate([self._by_variable(t) for t in tables])
+            self._most = int(constants["_shares"][:, 1:].max())
+        for name, array in constants.items():
+            self.register_buffer(name, torch.from_numpy(array).to(default_device()), False)
+
+    def _finds_repeats(self) -> bool:
+        atoms = self.signature.atoms
+        variables = self.literals % atoms // (self._values if self.signature.one_of else 1)
+        groups = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        return bool((np.diff(np.sort(groups * atoms + variables)) == 0).any())
+
+    @property
+    def _values(self) -> int:
+        return self.signature.shape[-1] if self.signature.one_of else 2
+
+    def _by_variable(self, table: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For each slot, a variable and then what each of its values adds to the group's count.
+
+        A variable's first slot in a group takes all its literals, and the others stay empty.
+        """
+        atoms, values = self.signature.atoms, self._values
+        shares = np.zeros((*table.shape, 1 + values), dtype=np.int64)
+        shares[..., 0] = -1
+        first: dict[tuple[int, int], int] = {}
+        for slot, group in np.argwhere(table < 2 * atoms).tolist():
+            negated, atom = divmod(int(table[slot, group]), atoms)
+            variable, value = divmod(atom, values) if self.signature.one_of else (atom, 1)
+            row = shares[first.setdefault((group, variable), slot), group]
+            row[0] = variable
+            row[1:] += (np.arange(values) == value) != negated
+        return shares.reshape(-1, 1 + values)
 
     @property
     def is_clauses(self) -> bool:
@@ -89,16 +130,21 @@ class Counts(Constraint):
         return self.at_least == 1 and self.at_most is None
 
     def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
-        if self.is_clauses and semantics.name == "product":
-            falses = self._tables(1 - truths, truths, 1.0)
-            return 1 - _joined([_fold(torch.mul, false) for false in falses])
-        trues = self._tables(truths, 1 - truths, 0.0)
-        if semantics.name != "product" and (self.is_clauses or self.at_most == 1):
+        if "product" not in semantics.laws and (self.is_clauses or self.at_most == 1):
+            trues = self._tables(truths, 1 - truths, 0.0)
             found = [_fold(semantics.disjoin, true) for true in trues if self.at_least]
             return _joined([*found, *(self._no_two(trues, semantics) if self.at_most else ())])
-        return _joined([self._chance(true, 1 - true, PROBABILITY) for true in trues])
+        if self.is_clauses and not self.entangled:
+            falses = self._tables(1 - truths, truths, 1.0)
+            return 1 - _joined([_fold(torch.mul, false) for false in falses])
+        if self.at_most == 1 and not self.entangled and self._table_shapes[-1][0] <= _SHORT:
+            trues = self._tables(truths, 1 - truths, 0.0)
+            return _joined([self._at_most_one(true) for true in trues])
+        return self._chances(truths, 1 - truths, PROBABILITY).clamp(max=1)
 
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
+        if self.entangled or not (self.is_clauses or self.at_most == 1):
+            return self._chances(log_true, log_false, LOG).clamp(max=0)
         falses = self._tables(log_false, log_true, 0.0)
         if self.is_clauses and looking_is_free(log_true):
             # Much quicker, and as exact unless some clause's probability underflows.
@@ -106,7 +152,7 @@ class Counts(Constraint):
             if fails.numel() and fails.detach().amax() < -1e-15:
                 return fails.expm1().neg().log()
         tables = zip(self._tables(log_true, log_false, -math.inf), falses, strict=True)
-        return _joined([self._log_chance(true, false) for true, false in tables]).clamp(max=0)
+        return _joined([self._log_first(true, false) for true, false in tables]).clamp(max=0)
 
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         counts = [true.sum(0, dtype=torch.int32) for true in self._tables(atoms, ~atoms, False)]
@@ -120,22 +166,26 @@ class Counts(Constraint):
         return "{" + ", ".join(names) + "}"
 
     def messages(self, truths: Tensor, instance: Instance) -> Tensor:
-        pushes = []
-        for true in self._tables(truths, 1 - truths, 0.0):
-            before = torch.stack(list(self._tallies(true, 1 - true, PROBABILITY))[:-1])
-            after = list(self._tallies(true.flip(0), 1 - true.flip(0), PROBABILITY))[-2::-1]
-            tally = torch.arange(before.shape[1], device=truths.device)
-            allowed = torch.stack([self._allows(tally[:, None] + tally + own) for own in (1, 0)])
-            others = torch.einsum("oij,sjgb->osigb", allowed.to(true.dtype), torch.stack(after))
-            pushes.append(log_odds(*(others * before).sum(2)).flatten(0, 1))
-        atoms = self.signature.atoms
-        total = truths.new_zeros(2 * atoms + 1, len(truths))
-        total = total.index_add(0, self._padded, torch.cat(pushes))
-        return (total[:atoms] - total[atoms:-1]).T.reshape(truths.shape)
+        atoms, batch = self.signature.atoms, truths.shape[0]
+        found = []
+        for members in self._members(smoothed(truths).log(), smoothed(1 - truths).log(), LOG):
+            tally, sums = self._tally(members, LOG)
+            worth = self._allows(torch.arange(sums, device=truths.device)).to(truths.dtype).log()
+            found.append(tally.conditionals(worth[:, None, None]).transpose(1, 2).flatten(0, 1))
+        by_count = torch.cat(found)
+        if not self.entangled:
+            pushes = floored(by_count, 1).diff(dim=1)[:, 0]
+            total = truths.new_zeros(2 * atoms + 1, batch).index_add(0, self._padded, pushes)
+            return (total[:atoms] - total[atoms:-1]).T.reshape(truths.shape)
+        pushes = floored(by_count.gather(1, self._shares[:, 1:, None].expand(-1, -1, batch)), 1)
+        pushes = pushes if self.signature.one_of else pushes.diff(dim=1)
+        total = truths.new_zeros(atoms // pushes.shape[1] + 1, *pushes.shape[1:])
+        total = total.index_add(0, self._shares[:, 0] + 1, pushes)
+        return total[1:].flatten(0, 1).T.reshape(truths.shape)
 
     def _tables(self, positive: Tensor, negative: Tensor, padding: float) -> list[Tensor]:
         """Each literal's value, in tables ``[slots, groups, B]``."""
-        batch, atoms = len(positive), self.signature.atoms
+        batch, atoms = positive.shape[0], self.signature.atoms
         values = positive.reshape(batch, atoms).T
         if self._atoms_only:
             values = values.contiguous()
@@ -158,31 +208,44 @@ class Counts(Constraint):
         enough = count >= self.at_least
         return enough if self.at_most is None else enough & (count <= self.at_most)
 
-    def _tallies(self, true: Tensor, false: Tensor, ring: Semiring) -> Iterator[Tensor]:
-        """The weight ``[tally, groups, B]`` of each tally so far, before each slot and at the end.
+    def _members(self, true: Tensor, false: Tensor, ring: Semiring) -> list[Tensor]:
+        """The weight with which each slot counts 0, 1, ...: ``[slots, counts, groups, B]``."""
+        if not self.entangled:
+            sides = self._tables(false, true, ring.one), self._tables(true, false, ring.zero)
+            return [torch.stack(pair, 1) for pair in zip(*sides, strict=True)]
+        weights = true if self.signature.one_of else torch.stack([false, true], -1)
+        weights = weights.reshape(true.shape[0], -1, self._values).permute(1, 2, 0)
+        nothing = torch.full_like(weights[:1], ring.zero)
+        nothing[:, 0] = ring.one  # What an empty slot reads.
+        chosen = torch.cat([nothing, weights]).index_select(0, self._shares[:, 0] + 1)
+        counts = torch.arange(self._most + 1, device=true.device)[:, None]
+        hits = (self._shares[:, None, 1:] == counts)[..., None]
+        members = ring.total(torch.where(hits, chosen[:, None], ring.zero), 2)
+        shapes = self._table_shapes
+        parts = members.split([math.prod(shape) for shape in shapes])
+        return [
+            p.unflatten(0, shape).transpose(1, 2) for p, shape in zip(parts, shapes, strict=True)
+        ]
 
-        With no upper bound, the last tally stands for "enough".
-        """
-        top = min(self.at_least if self.at_most is None else self.at_most, len(true) + 1)
-        rows = (0, 0, 0, 0)
-        tallies = pad(torch.full_like(true[:1], ring.one), (*rows, 0, top), value=ring.zero)
-        yield tallies
-        for holds, fails in zip(true.unbind(), false.unbind(), strict=True):
-            raised = pad(ring.times(tallies[:-1], holds), (*rows, 1, 0), value=ring.zero)
-            kept = ring.times(tallies, fails)
-            if self.at_most is None:
-                kept = torch.cat([kept[:-1], tallies[-1:]])
-            tallies = ring.plus(kept, raised)
-            yield tallies
+    def _tally(self, members: Tensor, ring: Semiring) -> tuple[Tally, int]:
+        """The sums that matter, and their number. With no upper bound the last means "enough"."""
+        beyond = members.shape[0] * (members.shape[1] - 1) + 1
+        top = min(self.at_least if self.at_most is None else self.at_most, beyond)
+        return Tally(members, top, self.at_most is None, ring), top + 1
 
-    def _chance(self, true: Tensor, false: Tensor, ring: Semiring) -> Tensor:
-        *_, tallies = self._tallies(true, false, ring)
-        return ring.total(tallies[min(self.at_least, len(tallies) - 1) :], 0)
+    def _chances(self, true: Tensor, false: Tensor, ring: Semiring) -> Tensor:
+        tallies = [self._tally(members, ring) for members in self._members(true, false, ring)]
+        return _joined([ring.total(t.sums[min(self.at_least, n - 1) :], 0) for t, n in tallies])
 
-    def _log_chance(self, true: Tensor, false: Tensor) -> Tensor:
-        if not self.is_clauses and self.at_most != 1:
-            return self._chance(true, false, LOG)
-        # The common kinds need no scan: add up the ways by which literal is the first to hold.
+    def _at_most_one(self, true: Tensor) -> Tensor:
+        """The commonest count needs only two running products."""
+        (one, *trues), (none, *falses) = true.unbind(), (1 - true).unbind()
+        for holds, fails in zip(trues, falses, strict=True):
+            one, none = torch.addcmul(one * fails, none, holds), none * fails
+        return one if self.at_least else one + none
+
+    def _log_first(self, true: Tensor, false: Tensor) -> Tensor:
+        """A clause or an "at most one", as a sum over which literal is the first to hold."""
         ways = true + pad(false[:-1].cumsum(0), (0, 0, 0, 0, 1, 0))
         if self.at_most == 1:
             ways = ways + pad(false[1:].flip(0).cumsum(0).flip(0), (0, 0, 0, 0, 0, 1))

@@ -10,10 +10,14 @@ import torch
 from torch import Tensor
 
 from .constraint import Constraint, Instance, Signature
-from .semiring import MESSAGE_FLOOR, safe_log
+from .devices import default_device, widest
+from .semiring import floored, safe_log, smoothed
 
 if TYPE_CHECKING:
     from .semantics import Semantics
+
+#: The most joint values of the variables that one scope repeats.
+MOST_CASES = 2**16
 
 
 class Factor(Constraint):
@@ -36,6 +40,7 @@ class Factor(Constraint):
     """
 
     scopes: Tensor
+    _repeats: Tensor
 
     def __init__(
         self,
@@ -46,7 +51,7 @@ class Factor(Constraint):
         super().__init__(signature, given)
         self.values = signature.shape[-1] if signature.one_of else 2
         self.variables = math.prod(signature.shape[:-1]) if signature.one_of else signature.atoms
-        indices = torch.as_tensor(scopes)
+        indices = torch.as_tensor(scopes, device="cpu")
         if indices.dim() != 2 or indices.is_floating_point():
             raise ValueError(f"scopes must be integers [scopes, arity], got {scopes!r:.80}")
         if len(outside := indices[(indices < 0) | (indices >= self.variables)]):
@@ -54,7 +59,10 @@ class Factor(Constraint):
                 f"{signature.name} has variables 0 to {self.variables - 1}, "
                 f"but a scope names {int(outside[0])}"
             )
-        self.register_buffer("scopes", indices.long(), persistent=False)
+        repeats = _repeats(indices.long())
+        self._repeated = int(repeats.max()) + 1 if repeats.numel() else 0
+        self.register_buffer("scopes", indices.long().to(default_device()), persistent=False)
+        self.register_buffer("_repeats", repeats.to(default_device()), persistent=False)
 
     def satisfaction(self, beliefs: Tensor, *given: Tensor) -> Tensor:
         """The probability ``[..., B, scopes]`` that the constraint holds on each scope.
@@ -83,11 +91,11 @@ class Factor(Constraint):
         return torch.stack([self.satisfaction(case, *given) for case in cases], -1).movedim(0, -1)
 
     def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
-        return self.satisfaction(self._gather(truths, 1 - truths), *instance).to(truths.dtype)
+        return self._probability(self._gather(truths, 1 - truths), instance).to(truths.dtype)
 
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
-        beliefs = self._gather(log_true, log_false).double().exp()
-        return safe_log(self.satisfaction(beliefs, *instance)).to(log_true.dtype)
+        beliefs = widest(self._gather(log_true, log_false)).exp()
+        return safe_log(self._probability(beliefs, instance)).to(log_true.dtype)
 
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         return self.satisfaction(self._gather(atoms, ~atoms).float(), *instance) > 0.5
@@ -106,22 +114,56 @@ class Factor(Constraint):
         return may_hold & kept_true, may_fail & kept_false
 
     def messages(self, truths: Tensor, instance: Instance) -> Tensor:
-        weights = self.conditionals(self._gather(truths, 1 - truths).double(), *instance)
-        shares = weights / weights.sum(-1, keepdim=True).clamp(min=1e-100)
-        pushes = self._scatter((shares.to(truths.dtype) + MESSAGE_FLOOR).log())
+        beliefs = smoothed(self._gather(truths, 1 - truths))
+        pushes = self._scatter(floored(self._log_conditionals(beliefs, instance), -1))
         return (pushes if self.signature.one_of else pushes.diff(dim=-1)).reshape(truths.shape)
 
+    def _probability(self, beliefs: Tensor, instance: Instance) -> Tensor:
+        """The satisfaction, with one value for a variable however often its scope names it."""
+        if not self._repeated:
+            return self.satisfaction(beliefs, *instance)
+        if (cases := self.values**self._repeated) > MOST_CASES:
+            raise ValueError(
+                f"a scope repeats {self._repeated} variables, which have {cases:,} joint values; "
+                f"the limit for a loss is {MOST_CASES:,}"
+            )
+        values = torch.arange(self.values, device=beliefs.device)
+        numbers = torch.arange(cases, device=beliefs.device)[:, None, None, None, None]
+        weights, fixed = beliefs.new_ones(()), beliefs
+        for place in range(self._repeated):
+            certain = (numbers // self.values**place % self.values == values).to(beliefs.dtype)
+            slots = (self._repeats == place)[..., None]
+            # A scope with fewer repeated variables spreads its weight over the idle cases.
+            own = (beliefs * slots).sum(-2, keepdim=True) / slots.sum(-2, keepdim=True).clamp(min=1)
+            own = torch.where(slots.any(-2, keepdim=True), own, 1 / self.values)
+            weights = weights * (own * certain).sum((-2, -1))
+            fixed = torch.where(slots, certain, fixed)
+        return (weights * self.satisfaction(fixed, *instance)).sum(0)
+
+    def _log_conditionals(self, beliefs: Tensor, instance: Instance) -> Tensor:
+        return safe_log(self.conditionals(widest(beliefs), *instance)).to(beliefs.dtype)
+
     def _supported(self, possible: Tensor, instance: Instance) -> Tensor:
-        # Even beliefs in float64, so that no possible value underflows to "impossible".
-        beliefs = possible.double() / possible.sum(-1, keepdim=True).clamp(min=1)
-        return self.conditionals(beliefs, *instance) > 0
+        left = widest(possible.sum(-1, keepdim=True).clamp(min=1))
+        # Where one assignment's probability may underflow, a zero proves nothing.
+        unsure = left.reciprocal().prod(-2, keepdim=True) < torch.finfo(left.dtype).tiny
+        return (self.conditionals(possible / left, *instance) > 0) | unsure
 
     def _gather(self, true: Tensor, false: Tensor) -> Tensor:
         values = true if self.signature.one_of else torch.stack([false, true], -1)
-        by_variable = values.reshape(len(true), self.variables, self.values)
+        by_variable = values.reshape(true.shape[0], self.variables, self.values)
         chosen = by_variable.index_select(1, self.scopes.flatten())
-        return chosen.view(len(true), *self.scopes.shape, self.values)
+        return chosen.view(true.shape[0], *self.scopes.shape, self.values)
 
     def _scatter(self, by_slot: Tensor) -> Tensor:
-        total = by_slot.new_zeros(len(by_slot), self.variables, self.values)
+        total = by_slot.new_zeros(by_slot.shape[0], self.variables, self.values)
         return total.index_add(1, self.scopes.flatten(), by_slot.flatten(1, 2))
+
+
+def _repeats(scopes: Tensor) -> Tensor:
+    """For each slot, the number of its variable among those that the scope repeats, or -1."""
+    ordered, order = scopes.sort(1)
+    same = ordered[:, 1:] == ordered[:, :-1]
+    as_next, as_last = (torch.nn.functional.pad(same, side) for side in ((0, 1), (1, 0)))
+    numbers = torch.where(as_next | as_last, (as_next & ~as_last).cumsum(1) - 1, -1)
+    return torch.empty_like(scopes).scatter(1, order, numbers)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import numbers
 import operator
 from collections.abc import Iterable, Sequence
@@ -105,7 +106,7 @@ class Facts:
     def __init__(self, tuples: Iterable[Any] | Tensor, shape: Sequence[int] | None = None) -> None:
         listed = tuples.tolist() if isinstance(tuples, Tensor | np.ndarray) else tuples
         self.tuples = tuple(dict.fromkeys(map(_as_fact, listed)))
-        self.shape = None if shape is None else tuple(shape)
+        self.shape = None if shape is None else tuple(map(operator.index, shape))
         shapes = [] if self.shape is None else [self.shape]
         arities = set(map(len, itertools.chain(self.tuples, shapes)))
         if len(arities) > 1:
@@ -139,7 +140,7 @@ def unwrap(name: str, grounding: object) -> tuple[Any, Reading]:
     if isinstance(source, numbers.Real):
         return int(source) if isinstance(source, numbers.Integral) else float(source), reading
     try:
-        return torch.as_tensor(source), reading
+        return torch.as_tensor(source, device="cpu"), reading
     except (TypeError, ValueError, RuntimeError):
         raise GroundingError(
             f"{name} must be a tensor, a number, a callable or Facts, got {type(source).__name__}"
@@ -162,3 +163,36 @@ class Stored(nn.Module):
 
     def extra_repr(self) -> str:
         return str(list(self.source.shape)) if isinstance(self.source, Tensor) else ""
+
+
+class StoredData(Stored):
+    """Kept facts or a number. They are saved as JSON in a tensor of bytes."""
+
+    def __init__(self, name: str, grounding: object) -> None:
+        super().__init__(name, grounding)
+        self.register_load_state_dict_pre_hook(_keep_if_unsaved)
+
+    def get_extra_state(self) -> Tensor:
+        source = self.source
+        plain = (
+            {"tuples": source.tuples, "shape": source.shape}
+            if isinstance(source, Facts)
+            else source
+        )
+        return torch.frombuffer(bytearray(json.dumps(plain).encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        plain = json.loads(state.cpu().numpy().tobytes())
+        self.source = Facts(**plain) if isinstance(plain, dict) else plain
+
+
+def _keep_if_unsaved(stored: StoredData, state: dict[str, Any], prefix: str, *_: object) -> None:
+    """Files of release 0.1 have no facts or numbers, so those that the module has stand."""
+    if f"{prefix}_extra_state" not in state:
+        state[f"{prefix}_extra_state"] = stored.get_extra_state()
+
+
+def store(name: str, grounding: object) -> Stored:
+    """The module that keeps a grounding."""
+    source, _ = unwrap(name, grounding)
+    return (StoredData if isinstance(source, Facts | int | float) else Stored)(name, grounding)

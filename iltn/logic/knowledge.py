@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .audit import audit
 from .constraint import Constraint
 from .engine.inputs import Inputs, describe, require_known
-from .groundings import Stored, unwrap
+from .groundings import Stored, store, unwrap
 from .networks import LearnedWeight
 from .plan_cache import PlanCache
 from .report import Report
@@ -146,7 +146,7 @@ class KnowledgeBase(nn.Module):
         """
         for name in groundings:
             require_known(name, self.vocabulary)
-        self.groundings.update({_key(name): Stored(name, g) for name, g in groundings.items()})
+        self.groundings.update({_key(name): store(name, g) for name, g in groundings.items()})
         return self
 
     def forward(self, /, **groundings: Any) -> Satisfaction:
@@ -164,7 +164,7 @@ class KnowledgeBase(nn.Module):
         return Satisfaction(value, loss, truths, errors, plan.rows)
 
     def holds(self, /, **groundings: Any) -> Tensor:
-        """Whether every rule holds exactly, as Booleans ``[*batch]``. Above 0.5 is true."""
+        """Whether every rule holds exactly, as Booleans ``[*batch]``. See :meth:`check`."""
         inputs = self._inputs(groundings, self.vocabulary)
         program = self._plans.find(self, inputs, exact=True).program
         with torch.no_grad():
@@ -172,7 +172,11 @@ class KnowledgeBase(nn.Module):
         return holds
 
     def check(self, /, **groundings: Any) -> Report:
-        """Audit the rules exactly: which fail, how often, where, and which say nothing."""
+        """Audit the rules exactly: which fail, how often, where, and which say nothing.
+
+        A one-of predicate or a classifier has its likeliest value. Any other truth counts as true
+        above 0.5.
+        """
         with torch.no_grad():
             return audit(self.scene(**groundings))
 
@@ -193,7 +197,7 @@ class KnowledgeBase(nn.Module):
 
     def scene(self, /, **groundings: Any) -> Scene:
         """Fix the groundings, to ask for the sizes of variables and the truth of subformulas."""
-        inputs = self._inputs(groundings, self.vocabulary)
+        inputs = self._inputs(groundings, self.vocabulary, looks=True)
         return Scene(self._rules, self.vocabulary, inputs, self.semantics, self.p)
 
     def with_semantics(self, semantics: str | Semantics, p: float | None = None) -> KnowledgeBase:
@@ -244,12 +248,14 @@ class KnowledgeBase(nn.Module):
     def _stored(self) -> list[Stored]:
         return [stored for stored in self.groundings.values() if isinstance(stored, Stored)]
 
-    def _inputs(self, groundings: Mapping[str, Any], vocabulary: Vocabulary) -> Inputs:
+    def _inputs(
+        self, groundings: Mapping[str, Any], vocabulary: Vocabulary, looks: bool = False
+    ) -> Inputs:
         found = {stored.name: (stored.source, stored.reading) for stored in self._stored()}
         for name, grounding in groundings.items():
             require_known(name, vocabulary)
             found[name] = unwrap(name, grounding)
-        return describe(found, vocabulary, self._placement, self.host_sync)
+        return describe(found, vocabulary, self._placement, looks or self.host_sync)
 
 
 def _key(name: str) -> str:

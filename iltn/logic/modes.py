@@ -1,17 +1,22 @@
-"""What the mode that torch is running in allows."""
+"""What the mode that torch is running in allows. Every private call to torch is in this file."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager
+from typing import Any, Self, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils import _python_dispatch, _pytree
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
 _VMAP = torch._C._functorch.TransformType.Vmap
+
+#: Lets vmap, the compiler and DistributedDataParallel find the tensors inside a class.
+register_container = _pytree.register_pytree_node
 
 
 def host_may_look(device: torch.device) -> bool:
@@ -21,7 +26,6 @@ def host_may_look(device: torch.device) -> bool:
         return False
     if kind == "cuda" and torch.cuda.is_current_stream_capturing():
         return False
-    # torch has no public way to ask whether vmap is running.
     transforms = torch._C._functorch.get_interpreter_stack()
     return not transforms or all(level.key() != _VMAP for level in transforms)
 
@@ -31,16 +35,24 @@ def looking_is_free(tensor: Tensor) -> bool:
     return tensor.is_cpu and (is_plain_eager() or host_may_look(tensor.device))
 
 
+def is_transformed() -> bool:
+    """Whether a ``torch.func`` transform is at work."""
+    return torch._C._are_functorch_transforms_active()
+
+
 def is_plain_eager() -> bool:
     """Whether neither the compiler nor a ``torch.func`` transform is at work."""
-    return not (torch.compiler.is_compiling() or torch._C._functorch.get_interpreter_stack())
+    return not (torch.compiler.is_compiling() or is_transformed())
+
+
+def in_forward_mode() -> bool:
+    """Whether tensors may carry tangents."""
+    return torch.autograd.forward_ad._current_level >= 0
 
 
 def may_differentiate() -> bool:
     """Whether a derivative of any kind can be asked of what is computed now."""
-    return (
-        torch.is_grad_enabled() or torch.compiler.is_compiling() or torch._C._is_fwd_grad_enabled()
-    )
+    return torch.is_grad_enabled() or torch.compiler.is_compiling() or in_forward_mode()
 
 
 def pull_back(
@@ -61,10 +73,15 @@ def pull_back(
 
 @contextmanager
 def ordinary_tensors() -> Iterator[None]:
-    """Make a plan's constants fit for later calls, whatever mode the first call comes in."""
-    # A device's context slows every call to torch, so it is entered only to override another.
-    on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
-    with torch.inference_mode(False), on_cpu, torch._C._DisableFuncTorch():
+    """Make real tensors on the CPU, fit for later calls, whatever mode this call comes in."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch._C._DisableFuncTorch())
+        if torch.compiler.is_compiling():  # An export would make and record stand-ins.
+            stack.enter_context(_python_dispatch._disable_current_modes())
+        # A device's context slows every call to torch, so it is entered only to override another.
+        if not torch.empty(0).is_cpu:
+            stack.enter_context(torch.device("cpu"))
         yield
 
 
@@ -75,3 +92,34 @@ def run_while_compiling(function: Function) -> Function:
     """
     vars(function)["_dynamo_marked_constant"] = True
     return function
+
+
+def is_symbolic(size: int) -> bool:
+    """Whether the compiler has left a size open. Of such a size it does not know the parity."""
+    known = torch.fx.experimental.symbolic_shapes.statically_known_true
+    return not (known(size % 2 == 0) or known(size % 2 == 1))
+
+
+def pinned(number: Any) -> Any:
+    """A number that the compiler may have made symbolic, as the constant that it now is."""
+    if isinstance(number, float | torch.SymFloat):
+        return float.fromhex(number.hex())
+    return operator.index(number)
+
+
+class KeepsConstants(nn.Module):
+    """A module whose unsaved buffers outlive ``to_empty``, since no file could restore them."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        constants = vars(self).pop("_constants_off_meta", {})
+        for name in self._non_persistent_buffers_set:
+            if (buffer := self._buffers[name]) is not None and not buffer.is_meta:
+                constants[name] = buffer
+        super()._apply(fn, recurse)
+        for name, constant in constants.items():
+            moved = self.get_buffer(name)
+            if moved.is_meta:
+                vars(self).setdefault("_constants_off_meta", {})[name] = constant
+            elif moved is not constant:
+                moved.copy_(constant)
+        return self

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from torch import Tensor
-from torch.utils import _pytree
 
 from .engine.plans import RuleRows
+from .modes import register_container
 
 
 @dataclass(eq=False)
@@ -44,8 +44,7 @@ class Satisfaction:
         return f"Satisfaction(value={self.value}, loss={self.loss})"
 
 
-# So that vmap, the compiler and DistributedDataParallel find the tensors inside.
-_pytree.register_pytree_node(
+register_container(
     Satisfaction,
     lambda sat: ([sat.value, sat.loss, sat._truths, sat._errors], sat._rows),
     lambda tensors, rows: Satisfaction(*[*tensors, rows]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ from .engine.clauses import Literal, fixed_clause
 from .engine.frames import Frame
 from .engine.inputs import Inputs
 from .engine.layout import Layout
+from .engine.padding import variables_read
 from .engine.plain import Evaluator
 from .engine.planner import Planner
 from .engine.plans import program_for
@@ -72,6 +73,13 @@ class Scene:
         with naming(name):
             return fixed_clause(self.layout, rule) if isinstance(rule, Formula) else None
 
+    def variables_read(self, name: str, unknown: Collection[str]) -> Tensor:
+        """Which variables ``[*batch, *shape]`` of a table the guards let some rule read."""
+        read: Tensor = self.compute(
+            [variables_read(self.planner.crisp, self.rules, name, unknown)]
+        )[0]
+        return read
+
     def compute(self, outputs: Sequence[Any]) -> list[Any]:
         """Run recorded steps, and keep what the groundings' own code has returned."""
         steps = steps_behind(outputs)
@@ -119,7 +127,8 @@ class RuleScene:
         with naming(self.name):
             value = (evaluator.exact if crisp else evaluator).truth(formula, frame)
         table = reader.expand(value, [*reader.batch, *axes]).data
-        return table if crisp else reader.do(planner.semantics.decode, table)
+        table = table if crisp else reader.do(planner.semantics.decode, table)
+        return reader.unless_undefined(table, len(axes))
 
     def positions(self, atom: Atom) -> tuple[tuple[str, ...], Tensor]:
         """An atom's free variables, and its flat indices ``[*sizes]`` into one sample's tensor.

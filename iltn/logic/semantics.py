@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -23,6 +23,21 @@ from .modes import is_plain_eager, may_differentiate
 from .scalars import one_minus
 from .semiring import safe_log
 from .syntax.names import suggestion
+
+Law = Literal["complement", "de_morgan", "power_means", "product", "min_max"]
+#: The numbers that the operators work on: truths, their logarithms, or Booleans.
+Carrier = Literal["linear", "log", "boolean"]
+
+_JUNCTIONS = ("negate", "conjoin", "disjoin", "conjoin_all", "disjoin_all")
+#: The operators that each law speaks of.
+_OPERATORS: dict[Law, tuple[str, ...]] = {
+    "complement": ("negate",),
+    "de_morgan": (*_JUNCTIONS, "implies", "residuum"),
+    "power_means": ("forall", "exists", "error", "from_error", "encode", "decode"),
+    "product": _JUNCTIONS,
+    "min_max": _JUNCTIONS,
+}
+_USUAL_LAWS: frozenset[Law] = frozenset(["complement", "de_morgan", "power_means"])
 
 
 class Semantics:
@@ -42,6 +57,23 @@ class Semantics:
 
     #: The exponent of the quantifiers where none is stated.
     default_p: ClassVar[float] = 2.0
+    carrier: ClassVar[Carrier] = "linear"
+    #: The laws that license the planner's rewrites. A subclass loses each law that speaks of an
+    #: operator which it overrides, unless it states its ``laws`` again.
+    laws: ClassVar[frozenset[Law]] = _USUAL_LAWS
+
+    def __init_subclass__(cls) -> None:
+        parent = next(base for base in cls.__mro__[1:] if issubclass(base, Semantics))
+
+        def inherits(name: str) -> bool:
+            return getattr(cls, name) is getattr(parent, name)
+
+        if "laws" not in vars(cls):
+            cls.laws = frozenset(law for law in cls.laws if all(map(inherits, _OPERATORS[law])))
+        # A shortcut for many operands is only as good as the operator that it stands for.
+        for name in ("conjoin", "disjoin"):
+            if not inherits(name) and inherits(f"{name}_all"):
+                setattr(cls, f"{name}_all", getattr(Semantics, f"{name}_all"))
 
     def __init__(self, *, residuated: bool = False) -> None:
         self.residuated = residuated
@@ -54,7 +86,7 @@ class Semantics:
     @property
     def error_mean(self) -> Mean:
         """The power mean that suits its errors."""
-        return unbounded_power_mean if isinstance(self, Log) else power_mean
+        return unbounded_power_mean if self.carrier == "log" else power_mean
 
     def negate(self, a: Tensor) -> Tensor:
         """``~a``."""
@@ -108,14 +140,12 @@ class Semantics:
         """The inverse of :meth:`error`."""
         return one_minus(errors)
 
-    def keeps(self, *operators: str) -> bool:
-        """Whether these methods are the library's own, which licenses the planner's rewrites."""
-        return all(getattr(type(self), name).__module__ == __name__ for name in operators)
-
     def __eq__(self, other: object) -> bool:
-        if type(self).__module__ != __name__:
-            return self is other
-        return type(self) is type(other) and vars(self) == vars(other)
+        if type(self) is not type(other):
+            return False
+        # A subclass may hold tensors, which == cannot compare.
+        plain = all(isinstance(value, int | float | str) for value in vars(self).values())
+        return self is other or (plain and vars(self) == vars(other))
 
     def __hash__(self) -> int:
         return hash(type(self))
@@ -126,6 +156,8 @@ class Semantics:
 
 class Product(Semantics):
     """``a & b`` is ``a * b``. Its implications are Reichenbach's and, residuated, Goguen's."""
+
+    laws = _USUAL_LAWS | {"product"}
 
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return a * b
@@ -143,6 +175,8 @@ class Product(Semantics):
 class Lukasiewicz(Semantics):
     """``a & b`` is ``max(a + b - 1, 0)``. Its two implications coincide."""
 
+    laws = _USUAL_LAWS
+
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.relu(a + (b - 1))
 
@@ -153,14 +187,14 @@ class Lukasiewicz(Semantics):
         return self.disjoin(1 - a, b)
 
     def conjoin_all(self, *operands: Tensor) -> Tensor:
-        if not self.keeps("conjoin"):
-            return super().conjoin_all(*operands)
         # Shifting each operand before it is broadcast saves passes over the large result.
         return torch.relu(sum((operand - 1 for operand in operands[1:]), operands[0]))
 
 
 class Godel(Semantics):
     """``a & b`` is ``min(a, b)``. Its implications are Kleene-Dienes' and, residuated, Gödel's."""
+
+    laws = _USUAL_LAWS | {"min_max"}
 
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.minimum(a, b)
@@ -172,13 +206,9 @@ class Godel(Semantics):
         return torch.where(a > b, b, 1)
 
     def conjoin_all(self, *operands: Tensor) -> Tensor:
-        if not self.keeps("conjoin"):
-            return super().conjoin_all(*operands)
         return _extreme(operands, lowest=True)
 
     def disjoin_all(self, *operands: Tensor) -> Tensor:
-        if not self.keeps("disjoin"):
-            return super().disjoin_all(*operands)
         return _extreme(operands, lowest=False)
 
 
@@ -190,6 +220,8 @@ class Log(Semantics):
     """
 
     default_p = 1.0
+    carrier = "log"
+    laws = _USUAL_LAWS | {"product"}
 
     def negate(self, a: Tensor) -> Tensor:
         return log_complement(a)
@@ -226,6 +258,9 @@ class Log(Semantics):
 
 class Boolean(Semantics):
     """Exact two-valued logic, in which a truth above 0.5 is true. It has no gradient."""
+
+    carrier = "boolean"
+    laws = _USUAL_LAWS | {"product"}
 
     def negate(self, a: Tensor) -> Tensor:
         return ~a if a.dtype == torch.bool else 1 - a

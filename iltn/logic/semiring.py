@@ -23,47 +23,57 @@ class Semiring(NamedTuple):
     zero: float
     one: float
     times: Callable[[Tensor, Tensor], Tensor]
-    plus: Callable[[Tensor, Tensor], Tensor]
     total: Callable[[Tensor, int], Tensor]
     collect: Callable[[Tensor, Tensor, int], Tensor]
 
 
 def safe_log(weights: Tensor) -> Tensor:
-    """``log``, whose derivatives at zero are zero and not NaN."""
-    empty = weights <= 0
-    return weights.masked_fill(empty, 1.0).log().masked_fill(empty, -math.inf)
+    """``log``, with no derivative at zero, or so near to it that the derivative could overflow."""
+    small = weights < 2**16 * torch.finfo(weights.dtype).tiny
+    return torch.where(small, weights.detach().relu().log(), weights.masked_fill(small, 1.0).log())
 
 
-def log_odds(if_true: Tensor, if_false: Tensor) -> Tensor:
-    """The finite push on a logit from a constraint's satisfaction with the atom true and false."""
-    scale = (if_true + if_false).clamp(min=1e-12)
-    return ((if_true / scale + MESSAGE_FLOOR) / (if_false / scale + MESSAGE_FLOOR)).log()
+def smoothed(beliefs: Tensor) -> Tensor:
+    """Beliefs kept off zero, so that even a confident one that breaks a rule is pushed."""
+    return beliefs + 1e-12
+
+
+def floored(log_weights: Tensor, axis: int) -> Tensor:
+    """A message: finite log-shares, from the log-weights of the values along an axis.
+
+    Only their ratios count, so a constraint that is far from holding pushes as hard as any.
+    """
+    peak = log_weights.detach().amax(axis, keepdim=True).nan_to_num(neginf=0.0)
+    weights = (log_weights - peak).exp()
+    return (weights / weights.sum(axis, keepdim=True).clamp(min=0.5) + MESSAGE_FLOOR).log()
+
+
+def _log_of_scaled(total: Tensor) -> Tensor:
+    """``log`` of a sum whose greatest term is 1, or else of an empty one."""
+    return total.clamp(min=0.5).log()
 
 
 def _log_total(logs: Tensor, axis: int) -> Tensor:
     # torch's own logsumexp and logaddexp have NaN derivatives where an operand is -inf.
-    peak = logs.detach().amax(axis, keepdim=True).nan_to_num(neginf=0.0)
-    return safe_log((logs - peak).exp().sum(axis)) + peak.squeeze(axis)
-
-
-def _log_plus(left: Tensor, right: Tensor) -> Tensor:
-    return _log_total(torch.stack([left, right]), 0)
+    peak = logs.detach().amax(axis, keepdim=True)
+    return _log_of_scaled((logs - peak.nan_to_num()).exp().sum(axis)) + peak.squeeze(axis)
 
 
 def _collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
-    return weights.new_zeros(len(weights), count).scatter_add(1, bins, weights)
+    return weights.new_zeros(weights.shape[0], count).scatter_add(1, bins, weights)
 
 
 def _log_collect(logs: Tensor, bins: Tensor, count: int) -> Tensor:
-    empty = logs.new_full((len(logs), count), -math.inf)
-    peak = empty.scatter_reduce(1, bins, logs.detach(), "amax").nan_to_num(neginf=0.0)
-    return safe_log(_collect((logs - peak.gather(1, bins)).exp(), bins, count)) + peak
+    empty = logs.new_full((logs.shape[0], count), -math.inf)
+    peak = empty.scatter_reduce(1, bins, logs.detach(), "amax")
+    scaled = (logs - peak.nan_to_num().gather(1, bins)).exp()
+    return _log_of_scaled(_collect(scaled, bins, count)) + peak
 
 
 def _any_collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
     return _collect(weights, bins, count).sign()
 
 
-PROBABILITY = Semiring(0.0, 1.0, torch.mul, torch.add, torch.sum, _collect)
-LOG = Semiring(-math.inf, 0.0, torch.add, _log_plus, _log_total, _log_collect)
-POSSIBILITY = Semiring(0.0, 1.0, torch.mul, torch.maximum, torch.amax, _any_collect)
+PROBABILITY = Semiring(0.0, 1.0, torch.mul, torch.sum, _collect)
+LOG = Semiring(-math.inf, 0.0, torch.add, _log_total, _log_collect)
+POSSIBILITY = Semiring(0.0, 1.0, torch.mul, torch.amax, _any_collect)

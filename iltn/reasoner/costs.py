@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import math
+from functools import cached_property
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from .layout import FALSE, TRUE, Layout
 
 # A finite logit costs at most the first, so that it never ties with the second, "ruled out".
 _MOST, _BARRED = 1e25, 1e32
+#: A sum of regrets is right to within this share of it. Closer calls are settled exactly.
+ROUNDING = 1e-5
 
 
 class Evidence:
@@ -24,11 +31,13 @@ class Evidence:
         self.layout = layout
         # Without finite evidence, every valid answer is as good as any other.
         self.weighted = [False] * logits.shape[1]
-        if logits.nan_to_num(posinf=0, neginf=0).any():
+        finite = logits.nan_to_num(posinf=0, neginf=0)
+        if finite.any():
+            self._logits = finite.T.contiguous()
             pair = logits.new_empty(2, *logits.shape)
             pair[FALSE] = layout.map(lambda z: z.amax(1, keepdim=True) - z, torch.neg, logits)
             pair[TRUE] = layout.map(torch.zeros_like, torch.clone, logits)
-            regret = pair.nan_to_num_(posinf=0.0).clamp_(0, _MOST).flatten(0, 1)
+            regret = pair.masked_fill_(logits.isinf(), 0).clamp_(0, _MOST).flatten(0, 1)
             self._rows, self.weighted = regret.T.contiguous(), (regret.sum(0) > 0).tolist()
         self.any = any(self.weighted)
 
@@ -38,8 +47,30 @@ class Evidence:
 
     def logits(self, samples: Tensor) -> Tensor:
         """Finite logits ``[atoms, lanes]`` for search to follow."""
-        regret = self.regret(samples)
-        return regret[TRUE] - regret[FALSE]
+        return lanes_of(self._logits, samples)
+
+    def beats(self, sample: int, node: bytes, answer: bytes) -> bool:
+        """Whether the best values that a node leaves add up to more than an answer's, exactly."""
+        ours, theirs = self._best_logits(sample, node), self._best_logits(sample, answer)
+        differ = ours != theirs
+        # Halved enough that no partial sum overflows.
+        terms = np.concatenate([ours[differ], -theirs[differ]])
+        return math.fsum(terms if abs(terms).max(initial=0) < 1e290 else terms / 2**64) > 0
+
+    def _best_logits(self, sample: int, node: bytes) -> NDArray[np.float64]:
+        logits, signs = self._host_logits[sample], np.frombuffer(node, dtype=np.int8)
+        best = []
+        for start, end, values in self.layout.blocks:
+            if_true = np.where(signs[start:end] < 0, -np.inf, logits[start:end])
+            if values:
+                best.append(if_true.reshape(-1, values).max(1))
+            else:
+                best.append(np.where(signs[start:end] > 0, if_true, if_true.clip(0)))
+        return np.concatenate(best)
+
+    @cached_property
+    def _host_logits(self) -> NDArray[np.float64]:
+        return self._logits.cpu().double().numpy()
 
     def costs(self, decided: Tensor, samples: Tensor) -> Costs:
         return Costs(self.layout, self.regret(samples), decided)
@@ -69,6 +100,11 @@ class Costs:
         views = self._layout.by_value(decided)
         for barred, block, least in zip(views, self._blocks, self._least, strict=True):
             barred.add_((block - least).sub_(slack).relu_()).sign_()
+
+
+def cost_range(cost: float) -> tuple[float, float]:
+    """Between which numbers a cost that was added up in floats truly lies."""
+    return cost * (1 - ROUNDING), cost * (1 + ROUNDING) if cost < _MOST / 2 else _BARRED / 10
 
 
 def lanes_of(rows: Tensor, samples: Tensor) -> Tensor:

@@ -64,7 +64,8 @@ class Frontier:
         self.heap: list[Node] = []
         self.stack: list[Node] = []
         self.room = min(OPEN_NODES, OPEN_BYTES // len(root))
-        self.answer, self.cost = root, math.inf
+        #: The best answer so far costs from ``least`` to ``cost``, for all that rounding tells.
+        self.answer, self.least, self.cost = root, math.inf, math.inf
         self.steps, self.retractions = steps, 0
         self.deadline = effort.budget
         self.ended, self.gave_up = 0, False
@@ -75,7 +76,9 @@ class Frontier:
         """A search from the root again, that has this one's answer to beat."""
         again = Frontier(self.sample, self.root, self.weighted, effort, self.steps)
         again.retractions = self.retractions
-        again.found(self.answer, self.cost)
+        again.ended = 1
+        if self.cost < math.inf:
+            again.improve(self.answer, self.least, self.cost)
         return again
 
     def take(self) -> list[Node]:
@@ -137,12 +140,9 @@ class Frontier:
             self.cost == math.inf and self.effort.search and bool(self.heap or self.stack)
         )
 
-    def found(self, signs: bytes, cost: float) -> None:
-        self.ended += 1
-        if cost < self.cost:
-            # Answers within rounding error of this one count as no better.
-            self.answer, self.cost = signs, cost * (1 - 1e-6)
-            self.deadline = min(self.effort.budget, self.steps + self.effort.patience)
+    def improve(self, signs: bytes, least: float, cost: float) -> None:
+        self.answer, self.least, self.cost = signs, least, cost
+        self.deadline = min(self.effort.budget, self.steps + self.effort.patience)
 
     @property
     def leaps(self) -> bool:

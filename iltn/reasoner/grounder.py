@@ -10,10 +10,12 @@ from torch import Tensor
 
 from ..logic import Constraint, KnowledgeBase, Signature
 from ..logic.constraint import Instance, flat_batch
-from ..logic.modes import ordinary_tensors, run_while_compiling
+from ..logic.engine.padding import guarded_predicates
+from ..logic.modes import ordinary_tensors, pinned, run_while_compiling
 from .given import Given, GivenBatch
 from .grounding import Facts, Grounding
 from .incidence import Mask
+from .inputs import padding_of
 from .layout import Layout
 from .network import GroundRule, Network
 from .problem import Problem
@@ -32,12 +34,16 @@ class Grounder:
     def __init__(self, kb: KnowledgeBase) -> None:
         self.kb, self.predicates = kb, kb.open_predicates
         self._kept = len(kb.groundings)
+        self._guards = bool(guarded_predicates(kb.rules))
         plugins = [rule for rule in kb.rules.values() if isinstance(rule, Constraint)]
         self._has_formulas = len(plugins) < len(kb.rules)
         self._constrained = {plugin.signature.name for plugin in plugins}
         self._instance_ranks = {name: rank for p in plugins for name, rank in p.given.items()}
         self.ranks = {name: p.arity for name, p in self.predicates.items()} | self._instance_ranks
         self._remembered: dict[str, tuple[Network, Tensor]] = {}
+
+    def __reduce__(self) -> tuple[type[Grounder], tuple[KnowledgeBase]]:
+        return Grounder, (self.kb,)  # What it remembers is only a cache.
 
     def is_for(self, kb: KnowledgeBase) -> bool:
         return kb is self.kb and len(kb.groundings) == self._kept
@@ -59,7 +65,9 @@ class Grounder:
         ):
             network, facts = self._ground(layout, given, like.new_zeros(()), purpose, seen)
         else:
-            shapes = tuple((s.name, s.shape, s.one_of) for s in layout.signatures.values())
+            shapes = tuple(
+                (s.name, tuple(map(pinned, s.shape)), s.one_of) for s in layout.signatures.values()
+            )
             key = self._remember(shapes, like.device, like.dtype, purpose)
             network, facts = self._remembered[key]
         instances: dict[Constraint, Instance] = {}
@@ -67,8 +75,9 @@ class Grounder:
             if plugin not in instances:
                 tensors = {name: self._instance(name, given, like) for name in plugin.given}
                 instances[plugin] = plugin.prepare(tensors)
+        padding = padding_of(self.kb, layout, batch, like) if self._guards else None
         facts = facts.to(like.dtype).expand(-1, like.shape[1])
-        return Problem(layout, network, facts, instances, self.kb, batch)
+        return Problem(layout, network, facts, instances, self.kb, batch, padding)
 
     def _instance(self, name: str, given: Given, like: Tensor) -> Tensor:
         kept = self.kb.groundings.values()

@@ -232,7 +232,10 @@ class Grounding:
             below = self._parents[depth + 1] if depth + 1 < len(self._parents) else []
             fed = np.concatenate([parent[:0], *below, *(gate for gate, _ in inputs)])
             empty = np.flatnonzero(~occurring(fed, len(parent)))
-            inputs = [*inputs, (empty, np.full_like(empty, 2 * self._facts.add(torch.zeros(1, 1))))]
+            inputs = [
+                *inputs,
+                (empty, np.full_like(empty, 2 * self._facts.add(torch.zeros(1, 1, device="cpu")))),
+            ]
         span = 2 * self._facts.atoms
         # A literal repeated in a gate would hide that it is the gate's last chance.
         edges = np.sort(

@@ -36,12 +36,18 @@ class Halt(nn.Module):
         """The logits ``[steps, B]`` after each of some successive beliefs but the first."""
         # Detached, or the beliefs would learn to look finished.
         sure = torch.stack([problem.layout.confidence(logits.detach()) for logits in beliefs])
+        variables: Tensor | int = sure.shape[1]
+        if problem.padding is not None:
+            padding = problem.layout.map(
+                lambda rows: rows[:, :1], lambda rows: rows, problem.padding
+            )
+            sure, variables = sure.masked_fill(padding, 1), (~padding).sum(0).clamp(min=1)
         doubt = 1 - sure[1:]
         pooled = [
-            doubt.mean(1),
+            doubt.sum(1) / variables,
             doubt.amax(1),
-            (doubt * doubt).mean(1),
-            sure.diff(dim=0).abs().mean(1),
+            (doubt * doubt).sum(1) / variables,
+            sure.diff(dim=0).abs().sum(1) / variables,
         ]
         # On a log scale, since the last few doubtful variables are what matters.
         features = (torch.stack(pooled, -1) + 1e-3).log() / 2 + 1.5

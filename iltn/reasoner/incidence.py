@@ -9,10 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn.functional import pad
 
-from ..logic.modes import run_while_compiling
+from ..logic.modes import in_forward_mode, is_transformed, run_while_compiling
 
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
@@ -57,11 +56,11 @@ class Incidence:
         )
 
     def __call__(self, rows: Tensor) -> Tensor:
-        transformed = torch._C._are_functorch_transforms_active()
+        transformed = is_transformed()
         if rows.is_meta or (transformed and torch.compiler.is_compiling()):
             total = rows.new_zeros(self.targets, rows.shape[1])
             return total.index_add(0, self.target, rows.index_select(0, self.source))
-        if transformed or forward_ad._current_level >= 0:
+        if transformed or in_forward_mode():
             return _TransformedProduct.apply(rows, self)  # type: ignore[no-any-return,no-untyped-call]
         if torch.compiler.is_compiling():
             _compress(self)

@@ -11,8 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..logic import Logits, Predicate, Signature
+from ..logic import KnowledgeBase, Logits, Predicate, Signature
 from ..logic.constraint import flat_batch
+from ..logic.devices import moved_to
+from ..logic.engine.padding import guarded_predicates
+from ..logic.groundings import unwrap
 from ..logic.modes import host_may_look
 from ..logic.syntax.names import suggestion
 from .given import Given, GivenBatch, source, with_source
@@ -34,15 +37,11 @@ class Inputs:
         self._named = isinstance(logits, Mapping)
         named = _by_name(predicates, logits, given)
         tensors = {name: _plain(logits) for name, logits in named.items()}
-        given = {
-            name: torch.as_tensor(value)
-            if name in ranks and isinstance(value, (np.ndarray, list))
-            else value
-            for name, value in given.items()
-        }
         self.layout = Layout(
             [_signature(predicates[name], tensor) for name, tensor in tensors.items()]
         )
+        self.device = next(iter(tensors.values())).device
+        given = {name: _placed(name, value, self.device) for name, value in given.items()}
         batches = {}
         for name, value in {**tensors, **given}.items():
             held = source(value)
@@ -60,7 +59,6 @@ class Inputs:
             name: flat_batch(tensor, self.batch_shape, ranks[name])
             for name, tensor in tensors.items()
         }
-        self.device = next(iter(tensors.values())).device
         self.dtype = functools.reduce(
             torch.promote_types, [tensor.dtype for tensor in tensors.values()]
         )
@@ -70,14 +68,19 @@ class Inputs:
         rows = self.layout.pack({name: tensor[samples] for name, tensor in self.tensors.items()})
         return rows.to(torch.promote_types(self.dtype, torch.float32))
 
-    def refuse_nan(self) -> None:
+    def refuse_nan(self, kb: KnowledgeBase) -> None:
         """This waits for the device, so it is done once a call and never inside a step."""
         if not host_may_look(self.device):
             return
         for name, tensor in self.tensors.items():
             if tensor.numel() and math.isnan(tensor.detach().amax()):
-                sample, *atom = tensor.isnan().nonzero()[0].tolist()
-                raise ValueError(f"the logits of {name} have a NaN, at {atom} in sample {sample}")
+                faults = tensor.isnan()
+                if (padding := padding_of(kb, self.layout, self.given, self.logits())) is not None:
+                    faults &= ~self.layout.unpack(padding)[name]
+                for sample, *atom in faults.nonzero()[:1].tolist():
+                    raise ValueError(
+                        f"the logits of {name} have a NaN, at {atom} in sample {sample}"
+                    )
 
     def restore(self, tensors: Mapping[str, Tensor], axis: int = 0) -> Any:
         """Results with the batch on ``axis``, shaped and named as the logits were."""
@@ -116,6 +119,27 @@ def _by_name(
             f"{', '.join(absent) or 'some predicate'} needs logits, or to be given{''.join(typos)}"
         )
     return {name: logits[name] for name in missing}
+
+
+def padding_of(kb: KnowledgeBase, layout: Layout, given: GivenBatch, like: Tensor) -> Tensor | None:
+    """Booleans ``[atoms, B]``: the atoms that the guards keep from every rule, if any may be."""
+    guarded = guarded_predicates(kb.rules).intersection(layout.signatures)
+    if not guarded:
+        return None
+    scene = kb.scene(**layout.unpack(torch.zeros_like(like)), **given.groundings)
+    unread = layout.unpack(torch.zeros_like(like, dtype=torch.bool))
+    for name in guarded:
+        read = scene.variables_read(name, layout.signatures)
+        unread[name] = ~(read[..., None] if layout.signatures[name].one_of else read).expand_as(
+            unread[name]
+        )
+    return layout.pack(unread)
+
+
+def _placed(name: str, grounding: Any, device: torch.device) -> Any:
+    """A grounding with its list, array or tensor from the CPU on the device of the logits."""
+    held, _ = unwrap(name, grounding)
+    return with_source(grounding, moved_to(device, held)) if isinstance(held, Tensor) else grounding
 
 
 def _plain(logits: Any) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .costs import ROUNDING, cost_range
 from .frontier import DIVE_ATOMS, Frontier
 from .guess import Guesser
 from .incidence import Indices, Mask
@@ -26,6 +27,8 @@ PASSES = 6
 CPU_CELLS, DEVICE_CELLS = 1 << 17, 1 << 24
 # On a CPU, this many lanes cost little more than one.
 FREE_LANES = 16
+# The share of a bound that holds whatever the rounding.
+_SURE = 1 - ROUNDING
 
 #: A node, with its place among the lanes, its sample's search, and how many atoms it leaves open.
 Lane = tuple[int, Frontier, Node, int]
@@ -99,11 +102,12 @@ class Lanes:
         guessing: list[Lane] = []
         rows = zip(range(len(nodes)), nodes, owners, pack(decided), *flags.tolist(), strict=True)
         for position, old, owner, signs, broken, moved, known, bound, gap in rows:
-            node = max(bound, old[BOUND]), old[SURPRISE], signs, ()
-            if broken or node[BOUND] >= owner.cost:
+            node = max(bound * _SURE, old[BOUND]), old[SURPRISE], signs, ()
+            if broken or node[BOUND] >= owner.cost or not self._may_improve(owner, signs, bound):
                 owner.dead_end()
             elif known == self._atoms and not (moved and self._rechecks):
-                owner.found(signs, bound)
+                owner.ended += 1
+                owner.improve(signs, *cost_range(bound))
             elif moved:
                 owner.dives.append(node)
             else:
@@ -113,7 +117,7 @@ class Lanes:
                     owner.gave_up = True
                 elif gap and owner.leaps:
                     # Any answer that the leap cuts off costs at least the gap more.
-                    owner.keep_open((bound + gap, old[SURPRISE], signs, ()))
+                    owner.keep_open(((bound + gap) * _SURE, old[SURPRISE], signs, ()))
                     leaping.append(lane)
                 else:
                     guessing.append(lane)
@@ -122,13 +126,22 @@ class Lanes:
         if guessing:
             self._commit(guessing, *_narrow(guessing, decided, samples))
 
+    def _may_improve(self, owner: Frontier, signs: bytes, bound: float) -> bool:
+        """Whether a node may beat the best answer. Floats say so, unless it is too close to call."""
+        if bound < owner.least * _SURE:
+            return True
+        close = bound * _SURE < owner.cost
+        return close and self._evidence.beats(owner.sample, signs, owner.answer)
+
     def _refine(self, decided: Tensor, samples: Tensor, owners: list[Frontier]) -> Tensor:
         """Rule out, in place, what breaks a rule or cannot beat the best answer so far."""
         problem, evidence = self._problem.select(samples), self._evidence
         if evidence.any and any(owner.cost < math.inf for owner in owners):
             costs = evidence.costs(decided, samples)
-            best = as_tensor([owner.cost for owner in owners], self._device)
-            costs.rule_out(decided, best.to(costs.bound.dtype) - costs.bound)
+            best = torch.from_numpy(np.array([owner.cost for owner in owners])).to(
+                costs.bound.dtype
+            )
+            costs.rule_out(decided, best.to(self._device) - costs.bound * _SURE)
         limits = problem.network.limits
         idle = limits.settle(decided, PASSES - 1)
         before = decided.sum((0, 1))
@@ -158,7 +171,9 @@ class Lanes:
         if any(valid):
             answers = zip(lanes, pack(probe), self._bounds(probe, samples), strict=True)
             for (_, owner, _, _), signs, cost in itertools.compress(answers, valid):
-                owner.found(signs, cost)
+                owner.ended += 1
+                if self._may_improve(owner, signs, cost):
+                    owner.improve(signs, *cost_range(cost))
         if choice is None:
             return
         bounds = [0.0] * len(lanes)
@@ -168,7 +183,7 @@ class Lanes:
         rows = zip(lanes, valid, bounds, choice.guesses(), strict=True)
         for (_, owner, node, _), done, bound, guesses in rows:
             if not (done and self._evidence.likeliest_is_best) and node[BOUND] < owner.cost:
-                owner.branch(node, guesses, bound)
+                owner.branch(node, guesses, bound * _SURE)
 
     def _bounds(self, decided: Tensor, samples: Tensor) -> list[float]:
         if not self._evidence.any:

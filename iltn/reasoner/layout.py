@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..logic import Signature
+from ..logic.engine.scales import without_hard_rows
 from ..logic.modes import looking_is_free
 from ..logic.scalars import one_minus
 
@@ -50,7 +51,7 @@ class Layout:
     def pack(self, tensors: Mapping[str, Tensor]) -> Tensor:
         """``[atoms, B]`` from each predicate's ``[B, *shape]``."""
         rows = [
-            tensors[name].reshape(len(tensors[name]), signature.atoms).T
+            tensors[name].reshape(tensors[name].shape[0], signature.atoms).T
             for name, signature in self.signatures.items()
         ]
         return _join(rows).contiguous()
@@ -142,15 +143,13 @@ class Layout:
         return self.map(one_of, lambda block: block > 0, logits)
 
     def sanitise(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits that are safe to normalise, and ``-inf`` on variables that had no value left."""
+        """Logits that are safe to normalise, and the ``-inf`` or NaN of variables with no value."""
         peak = self.map(
-            lambda z: z.amax(1, keepdim=True).expand_as(z), torch.zeros_like, logits.detach()
+            lambda z: z.amax(1, keepdim=True).expand_as(z), lambda z: z.clamp(0, 0), logits.detach()
         )
         if looking_is_free(logits) and math.isfinite(peak.sum()):
             return logits, logits.new_zeros(())
-        # With a peak of +inf, only the values at the peak remain. With -inf, all of them do.
-        safe = torch.where(peak.isinf(), torch.where(logits == peak, 0.0, -math.inf), logits)
-        return safe, torch.where(peak == -math.inf, peak, 0.0)
+        return without_hard_rows(logits, peak)
 
 
 def _join(rows: list[Tensor]) -> Tensor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,6 +12,7 @@ import torch.utils.checkpoint
 from torch import Tensor, nn
 
 from ..logic import KnowledgeBase
+from ..logic.devices import full_precision
 from .commit import Commit, draw_noise
 from .explain import Explanation
 from .frontier import Effort
@@ -109,10 +109,11 @@ class Reasoner(nn.Module):
         if steps < 1:
             raise ValueError(f"steps must be at least 1, got {steps}")
         inputs, beliefs, problem = self._begin(logits, given)
-        inputs.refuse_nan()
+        inputs.refuse_nan(self.kb)
         beliefs, emptied = problem.layout.sanitise(beliefs)
         beliefs = problem.normalise(beliefs)
-        problem = problem.settled_at(beliefs)
+        with full_precision(beliefs.device):
+            problem = problem.settled_at(beliefs)
         checkpoint = checkpoint and torch.is_grad_enabled()
         running = torch.ones_like(beliefs[0], dtype=torch.bool)
         history, halts = [beliefs], []
@@ -134,10 +135,20 @@ class Reasoner(nn.Module):
             history.append(beliefs := after)
         halt_logits = self._halts_along(history, problem) if self.training else torch.stack(halts)
         taken = 1 + (halt_logits[:-1] <= 0).cumprod(0).sum(0)
+        emptied = self._tied_to_parameters(emptied)
         trace = problem.layout.unpack((torch.stack(history[1:]) + emptied).to(inputs.dtype))
         return Trace(
-            inputs.restore(trace, 1), inputs.unflatten(halt_logits, 1), inputs.unflatten(taken)
+            inputs.restore(trace, 1),
+            inputs.unflatten(self._tied_to_parameters(halt_logits), 1),
+            inputs.unflatten(taken),
         )
+
+    def _tied_to_parameters(self, values: Tensor) -> Tensor:
+        """DDP waits for a gradient of every parameter, so each gets one of zero from any loss."""
+        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+            return values
+        parts = self.refine, self.commit, self.halt, self.kb.learned_weights
+        return sum((p.flatten()[:0].sum() for part in parts for p in part.parameters()), values)
 
     def _halts_along(self, history: list[Tensor], problem: Problem) -> Tensor:
         """In training no step waits for the head, so the default one takes them all at once."""
@@ -147,7 +158,7 @@ class Reasoner(nn.Module):
         return torch.stack([self.halt(after, before, problem) for before, after in pairs])
 
     def _advance(self, beliefs: Tensor, noise: Tensor | None, problem: Problem) -> Tensor:
-        with _full_precision(beliefs.device):
+        with full_precision(beliefs.device):
             refined = self.refine(beliefs, problem)
             return self.commit(refined, beliefs, noise, problem)  # type: ignore[no-any-return]
 
@@ -162,7 +173,9 @@ class Reasoner(nn.Module):
         inputs, beliefs, problem = self._begin(logits, given)
         beliefs, emptied = problem.layout.sanitise(beliefs)
         noise = None if generator is None else draw_noise(problem.layout, beliefs, generator)
-        after = self._advance(problem.normalise(beliefs), noise, problem) + emptied
+        after = self._advance(
+            problem.normalise(beliefs), noise, problem
+        ) + self._tied_to_parameters(emptied)
         return inputs.restore(problem.layout.unpack(after.to(inputs.dtype)))
 
     def ground(self, logits: Beliefs, given: Given | None = None) -> Problem:
@@ -201,8 +214,8 @@ class Reasoner(nn.Module):
             progress: Called with the number of samples that have just finished.
         """
         inputs = self._inputs(logits, given)
-        inputs.refuse_nan()
-        with _full_precision(inputs.device):
+        inputs.refuse_nan(self.kb)
+        with full_precision(inputs.device):
             return self._solver(Effort(budget, patience, search, guess), seed).solve(
                 inputs, progress
             )
@@ -217,16 +230,16 @@ class Reasoner(nn.Module):
         :meth:`solve`.
         """
         inputs = self._inputs(logits, given)
-        inputs.refuse_nan()
+        inputs.refuse_nan(self.kb)
         seed = options.pop("seed", 0)
-        with _full_precision(inputs.device):
+        with full_precision(inputs.device):
             return self._solver(Effort(**options), seed).explain(inputs, sample)
 
     @torch.no_grad()
     def decode(self, logits: Beliefs, given: Given | None = None) -> tuple[Any, Tensor]:
         """Each variable's likeliest value, with no reasoning, and whether that obeys the rules."""
         inputs = self._inputs(logits, given)
-        inputs.refuse_nan()
+        inputs.refuse_nan(self.kb)
         assignment, valid = checked_answer(self._grounder, inputs, inputs.logits())
         return inputs.restore(assignment), inputs.unflatten(valid)
 
@@ -256,10 +269,3 @@ class Reasoner(nn.Module):
         # A commit stage of the user's own may be for training alone.
         commit = self.commit if hasattr(self.commit, "rank") else Commit()
         return Solver(self._grounder, self.refine, commit, effort, seed)
-
-
-def _full_precision(device: torch.device) -> contextlib.AbstractContextManager[object]:
-    """Elimination counts in floats, which autocast would round."""
-    if device.type != "meta" and torch.is_autocast_enabled(device.type):
-        return torch.autocast(device.type, enabled=False)
-    return contextlib.nullcontext()

@@ -8,12 +8,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
+from ..logic.devices import moved_to
+from ..logic.modes import host_may_look
 from .results import Trace
 
 Targets = Tensor | Mapping[str, Tensor]
 
 # The loss of a target that a hard clue has ruled out: large, and not infinite.
 _RULED_OUT = 100.0
+# The target of a variable that has none, as for torch's own cross-entropy.
+_IGNORED = -100
 
 
 def sample_horizons(
@@ -42,7 +46,8 @@ def trace_loss(
             and truths for any other. A dictionary may leave predicates out.
         horizons: Each sample's T, ``[*batch]``. By default, the length of the trace.
         discount: How much each step counts next to the one after it.
-        mask: Booleans like ``target``: which variables count. The other targets are not read.
+        mask: Booleans like ``target``, or like its leading axes: which variables count. Nothing
+            of the others is read. A target of -100 does not count either.
     """
     steps = len(trace.halt_logits)
     total = count = trace.halt_logits.new_zeros(())
@@ -52,10 +57,12 @@ def trace_loss(
             losses = losses.nan_to_num(nan=torch.nan, posinf=_RULED_OUT)
         else:
             finite = logits.nan_to_num(nan=torch.nan, posinf=_RULED_OUT, neginf=-_RULED_OUT)
+            finite = torch.where(counted, finite, 0)
             losses = answers * softplus(-finite) + (1 - answers) * softplus(finite)
-        total, count = total + (losses * counted).sum(-1), count + counted.sum(-1)
+        total, count = total + torch.where(counted, losses, 0).sum(-1), count + counted.sum(-1)
     ends = torch.full_like(trace.steps, steps) if horizons is None else horizons.to(total.device)
-    if ends.shape != trace.steps.shape or ((ends < 1) | (ends > steps)).any():
+    looks = horizons is not None and host_may_look(ends.device)
+    if ends.shape != trace.steps.shape or (looks and ((ends < 1) | (ends > steps)).any()):
         raise ValueError(
             f"horizons must have shape {list(trace.steps.shape)} and lie from 1 to the trace's "
             f"{steps} steps, got {ends!r:.80}"
@@ -96,22 +103,47 @@ def _labelled(
             )
         logits = by_name[name]
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        counted = mask.get(name) if isinstance(mask, Mapping) else mask
-        counted = torch.ones_like(answers, dtype=torch.bool) if counted is None else counted.bool()
+        answers = moved_to(logits.device, torch.as_tensor(answers))
         one_of = answers.shape == logits.shape[1:-1] and not answers.is_floating_point()
         if not one_of and answers.shape != logits.shape[1:]:
             raise ValueError(
                 f"the target has shape {list(answers.shape)}, but {name} needs integer indices "
                 f"{list(logits.shape[1:-1])} if one-of, or else truths {list(logits.shape[1:])}"
             )
-        counted = counted.expand_as(answers).reshape(batch, -1)
+        if answers.dtype in (torch.bool, torch.uint8):
+            answers = answers.long()
+        counted = answers != _IGNORED
+        if (chosen := mask.get(name) if isinstance(mask, Mapping) else mask) is not None:
+            counted = counted & _aligned(torch.as_tensor(chosen, device=logits.device), answers)
+        counted = counted.reshape(batch, -1)
         answers = answers.reshape(batch, -1).masked_fill(~counted, 0)
-        if one_of:
-            values = logits.shape[-1]
-            if ((answers < 0) | (answers >= values)).any():
-                raise ValueError(
-                    f"targets for {name} must lie from 0 to {values - 1}, or be masked"
-                )
-            yield logits.reshape(len(logits), batch, -1, values), answers.long(), counted
-        else:
-            yield logits.reshape(len(logits), batch, -1), answers.to(logits.dtype), counted
+        most = logits.shape[-1] - 1 if one_of else 1
+        bad = ~((answers >= 0) & (answers <= most))
+        logits = logits.reshape(len(logits), batch, -1, *([most + 1] if one_of else []))
+        if not host_may_look(logits.device):
+            logits = logits + torch.where(bad[..., None] if one_of else bad, torch.nan, 0.0)
+            answers = answers.masked_fill(bad, 0)
+        elif bad.any():
+            raise ValueError(
+                f"targets for {name} must lie from 0 to {most}, or be -100 or masked; "
+                f"got {answers[bad][0].item()}"
+            )
+        yield logits, answers.long() if one_of else answers.to(logits.dtype), counted
+
+
+def _aligned(mask: Tensor, target: Tensor) -> Tensor:
+    """A mask with the axes of its target. One with fewer must fit in just one way."""
+    missing = (1,) * (target.dim() - mask.dim())
+    shapes = {
+        shape
+        for shape in [(*mask.shape, *missing), (*missing, *mask.shape)]
+        if len(shape) == target.dim()
+        and all(size in (1, wanted) for size, wanted in zip(shape, target.shape, strict=True))
+    }
+    if len(shapes) != 1:
+        problem = "fits both the first and the last axes" if shapes else "does not fit the axes"
+        raise ValueError(
+            f"a mask of shape {list(mask.shape)} {problem} of a target of shape "
+            f"{list(target.shape)}; give it every axis, of size 1 where it repeats"
+        )
+    return mask.bool().reshape(shapes.pop())

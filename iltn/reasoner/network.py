@@ -46,7 +46,9 @@ class GroundRule:
         rule = cls(name, limits=[lower.negated()] if plugin.at_least else [])
         if plugin.at_most is not None:
             rule.limits.append(lower._replace(bound=np.full(len(lengths), plugin.at_most)))
-        if plugin.at_most == 1:
+        if plugin.entangled:
+            rule.sender = plugin
+        elif plugin.at_most == 1:
             rule.rivals.append(lower)
         elif plugin.is_clauses:
             rule.clauses.append(lower)

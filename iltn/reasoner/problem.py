@@ -31,6 +31,8 @@ class Problem:
     instances: Mapping[Constraint, Instance]
     kb: KnowledgeBase
     given: GivenBatch
+    #: Booleans ``[atoms, B]``: the atoms that the guards keep from every rule.
+    padding: Tensor | None = None
     settled: bool = False
     first_order: bool = False
     checkpointed: bool = False
@@ -116,7 +118,7 @@ class Problem:
 
     def select(self, samples: Tensor) -> Problem:
         """The problem of some samples."""
-        if not (len(self.facts) or self.instances or self.given.batched):
+        if not (len(self.facts) or self.instances or self.given.batched) and self.padding is None:
             return self
         return replace(
             self,
@@ -126,6 +128,7 @@ class Problem:
                 for plugin, instance in self.instances.items()
             },
             given=self.given.select(samples),
+            padding=None if self.padding is None else self.padding.index_select(1, samples),
         )
 
     def _view(self, rows: Tensor, plugin: Constraint) -> Tensor:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .costs import Costs, Evidence, lanes_of
+from .costs import ROUNDING, Costs, Evidence, lanes_of
 from .groups import Limits
 from .layout import FALSE, TRUE
 
@@ -32,6 +32,7 @@ class Priced(Evidence):
         self._row[samples] = torch.arange(len(samples), device=samples.device)
 
         atoms, regret = self.layout.atoms, evidence.regret(samples)
+        leaning = (regret[TRUE] - regret[FALSE]) / 4
         costs = pad(
             (regret[FALSE] - regret[TRUE]).clamp(-_FIRM, _FIRM), (0, 0, 0, roots.shape[1] - atoms)
         )
@@ -43,16 +44,21 @@ class Priced(Evidence):
         regret[FALSE] += if_true[:atoms]
         on_facts = (if_true * roots[TRUE])[atoms:].sum(0)
         self._base = charged[FALSE].sum(0) + on_facts - (prices * limits.bound).sum(0)
+        # These terms cancel, so the bound gives up what their rounding may have added.
+        self._base -= ROUNDING * (charged.sum((0, 1)) + (prices * limits.bound.abs()).sum(0)) / 8
         self._rows, self._prices = regret.flatten(0, 1).T.contiguous(), prices.T.contiguous()
         guide = self.layout.map(torch.log, torch.logit, truths[:atoms].clamp(1e-3, 1 - 1e-3))
         # The evidence settles what the fractions leave in doubt, and no more.
-        self._guide = (guide / 3 + (evidence.logits(samples) / 4).tanh()).T.contiguous()
+        self._guide = (guide / 3 + leaning.tanh()).T.contiguous()
 
     def regret(self, samples: Tensor) -> Tensor:
         return super().regret(self._row[samples])
 
     def logits(self, samples: Tensor) -> Tensor:
         return lanes_of(self._guide, self._row[samples])
+
+    def beats(self, sample: int, node: bytes, answer: bytes) -> bool:
+        return self._plain.beats(sample, node, answer)
 
     def costs(self, decided: Tensor, samples: Tensor) -> Costs:
         rows, limits = self._row[samples], self._limits

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -52,3 +53,16 @@ class Solution(NamedTuple):
     """How much of the budget was spent."""
     logits: Any
     """The input, made infinite where the answer, or deduction alone, decides an atom."""
+
+    @property
+    def truths(self) -> Any:
+        """The answer as Boolean tables shaped like the logits, as ``kb.holds`` takes them."""
+        if isinstance(self.assignment, Tensor):
+            return _as_truths(self.assignment, self.logits)
+        return {name: _as_truths(one, self.logits[name]) for name, one in self.assignment.items()}
+
+
+def _as_truths(answer: Tensor, logits: Tensor) -> Tensor:
+    if answer.dtype == torch.bool:
+        return answer
+    return answer[..., None] == torch.arange(logits.shape[-1], device=answer.device)

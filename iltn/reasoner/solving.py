@@ -58,7 +58,13 @@ class Solver:
         samples = slice(sample % inputs.size, sample % inputs.size + 1)
         solution, guesser = self._solve_part(inputs, samples, None, forget=False)
         answer = inputs.layout.likeliest(inputs.layout.pack(solution.logits))[:, 0]
-        roots = guesser.problem.decided(torch.add(*inputs.layout.sanitise(inputs.logits(samples))))
+        roots = guesser.problem.decided(
+            torch.add(
+                *inputs.layout.sanitise(
+                    _with_padding_decided(guesser.problem, inputs.logits(samples))
+                )
+            )
+        )
         return replay(guesser, self.effort, roots, Status(int(solution.status)), answer)
 
     def _solve_part(
@@ -70,9 +76,10 @@ class Solver:
         ``forget``, what is proved becomes a hard clue, and the rules that proved it are dropped.
         """
         layout, given = inputs.layout, inputs.given.select(samples)
-        evidence, emptied = layout.sanitise(inputs.logits(samples))
+        logits = inputs.logits(samples)
         purpose: Purpose = "search" if self.effort.guess else "deduction"
-        problem = self.grounder(layout, given, evidence, purpose)
+        problem = self.grounder(layout, given, logits, purpose)
+        evidence, emptied = layout.sanitise(_with_padding_decided(problem, logits))
         seen = np.zeros((2, layout.atoms), dtype=bool)
         while True:
             # Search does its own ruling out, so the stages are spared it.
@@ -116,6 +123,14 @@ class Solver:
         tensors = [torch.from_numpy(column).to(logits.device) for column in columns]
         beliefs = layout.unpack(logits.to(inputs.dtype))
         return Solution._make([assignment, *tensors, beliefs]), found
+
+
+def _with_padding_decided(problem: Problem, logits: Tensor) -> Tensor:
+    """The logits with a hard clue for the likeliest value of each variable that no rule reads."""
+    if problem.padding is None:
+        return logits
+    clues = torch.where(problem.layout.likeliest(logits.nan_to_num(0.0)), torch.inf, -torch.inf)
+    return torch.where(problem.padding, clues, logits)
 
 
 def checked_answer(

@@ -160,7 +160,10 @@ def by_hand(formula, tables, semantics, at):
 
     match formula:
         case Atom(predicate, arguments):
-            value = tables[predicate][tuple(map(term, arguments))].item()
+            place = tuple(map(term, arguments))
+            if predicate == "kind" and not semantics:
+                return float(tables["kind"][place[0]].argmax() == place[1])
+            value = tables[predicate][place].item()
             return value if semantics else float(value > 0.5)
         case Truth(value):
             return float(value)

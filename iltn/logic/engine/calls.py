@@ -117,17 +117,30 @@ def as_index(index: Tensor, rank: int, what: str, size: int | None, host_sync: b
     return index
 
 
+def clamp_index(index: Tensor, size: int) -> Tensor:
+    """The nearest positions that an axis has."""
+    return index.clamp(0, size - 1)
+
+
+def columns_of(scores: Tensor) -> int:
+    """How many classes a classifier has turned out to have."""
+    return scores.shape[-1]
+
+
+def as_divisor(divisor: Tensor, what: str, host_sync: bool) -> Tensor:
+    """Refuse a whole number that is zero. Where the host may not look, put 1 in its place."""
+    if divisor.is_floating_point():
+        return divisor
+    if host_sync and not divisor.all():
+        raise GroundingError(f"{what} divides by zero; a guard can exclude those tuples")
+    return divisor if host_sync else divisor + (divisor == 0)
+
+
 def require_position(position: int, what: str, size: int | None) -> None:
     """Refuse a position that the axis does not have."""
     if position < 0 or (size is not None and position >= size):
         limit = "" if size is None else f" to {size - 1}"
         raise GroundingError(f"{what} is {position}, but it must be from 0{limit}")
-
-
-def require_classes(scores: Tensor, name: str, wanted: Tensor, host_sync: bool) -> Tensor:
-    """Refuse classes that a classifier lacks, where their number was not known before it ran."""
-    as_index(wanted, wanted.dim(), f"the class of {name}", scores.shape[-1], host_sync)
-    return scores
 
 
 def calculate(symbol: str, rank: int, a: Tensor, b: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 
 from ..constraint import Constraint, Signature
 from ..counts import Counts
-from ..semantics import Boolean, Log, Product, Semantics
+from ..semantics import Semantics
 from ..syntax.formulas import And, Atom, Formula, Implies, Not, Or
 from ..vocabulary import naming
 from .layout import Layout
@@ -23,11 +23,18 @@ FEW_LITERALS = 2**11
 Literal = tuple[str, int, bool]
 
 
+class FuzzyClauses(Counts):
+    """Formulas are fuzzy: unlike a plug-in, they take every occurrence of an atom on its own."""
+
+    def _finds_repeats(self) -> bool:
+        return False
+
+
 def clause_tables(
     layout: Layout, formulas: Mapping[str, Formula], semantics: Semantics
 ) -> Iterator[tuple[list[str], Counts]]:
     """For each predicate with many clauses, a table and the rule behind each of its groups."""
-    if type(semantics) not in (Product, Log, Boolean) or len(formulas) < LEAST_CLAUSES:
+    if not semantics.laws >= {"product", "de_morgan"} or len(formulas) < LEAST_CLAUSES:
         return
     found: dict[str, dict[str, list[int]]] = defaultdict(dict)
     for name, formula in formulas.items():
@@ -39,7 +46,7 @@ def clause_tables(
     for predicate, clauses in found.items():
         if len(clauses) >= LEAST_CLAUSES:
             signature = Signature(predicate, layout.sample_shape(predicate))
-            table, names = Counts(signature, clauses.values(), at_least=1), list(clauses)
+            table, names = FuzzyClauses(signature, clauses.values(), at_least=1), list(clauses)
             yield [names[group] for group in table.order], table
 
 

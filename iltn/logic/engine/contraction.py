@@ -10,12 +10,12 @@ import functools
 import math
 import string
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..devices import full_precision, widest
 from ..means import power
 from .values import Axis, Value, arrange, union
 
@@ -41,7 +41,7 @@ def plan_contraction(factors: Sequence[Value], kept: Sequence[Axis]) -> Contract
     letters = dict(zip(union(factors), string.ascii_letters, strict=False))
     terms = ["".join(letters[axis] for axis in factor.axes) for factor in factors]
     result = "".join(letters[axis] for axis in kept)
-    sizes = {letter: a.size if isinstance(a.size, int) else 64 for a, letter in letters.items()}
+    sizes = {letter: axis.about for axis, letter in letters.items()}
     shapes = [tuple(max(sizes[letter], 2) for letter in term) for term in terms]
     path, _ = opt_einsum.contract_path(f"{','.join(terms)}->{result}", *shapes, shapes=True)
     steps, largest = [], 0
@@ -64,9 +64,7 @@ def plan_contraction(factors: Sequence[Value], kept: Sequence[Axis]) -> Contract
 def _sum_product(plan: Contraction, factors: Sequence[Tensor]) -> Tensor:
     dtype = functools.reduce(torch.promote_types, [factor.dtype for factor in factors])
     pending = [factor.to(dtype) for factor in factors]
-    device = pending[0].device.type
-    # Autocast would multiply in half precision, which cannot count.
-    with torch.autocast(device, enabled=False) if device != "meta" else nullcontext():
+    with full_precision(pending[0].device):
         for taken, equation in plan.steps:
             pending.append(torch.einsum(equation, *[pending.pop(place) for place in taken]))
     return pending[0]
@@ -95,7 +93,7 @@ def einsum_any(plan: Contraction, *factors: Tensor) -> Tensor:
 def einsum_mean(plan: Contraction, p: float, count: float, *factors: Tensor) -> Tensor:
     """The power mean of the product of the factors, as :func:`power_mean` gives it."""
     dtype = functools.reduce(torch.promote_types, [factor.dtype for factor in factors])
-    wide = [f.to(torch.float64 if p > MAX_P_FLOAT32 else dtype) for f in factors]
+    wide = [widest(f) if p > MAX_P_FLOAT32 else f.to(dtype) for f in factors]
     if p == 1:
         return _sum_product(plan, wide) / count
     scales = [top + (top == 0) for top in _tops(plan, wide)]
@@ -106,12 +104,12 @@ def einsum_mean(plan: Contraction, p: float, count: float, *factors: Tensor) -> 
 
 
 def einsum_log_mean(plan: Contraction, p: float, count: float, *logs: Tensor) -> Tensor:
-    """The same from logarithms. It is NaN where even float64 has underflowed."""
+    """The same from logarithms. It is NaN where even the widest float has underflowed."""
     dtype = functools.reduce(torch.promote_types, [log.dtype for log in logs])
-    wide = [log.double() for log in logs]
+    wide = [widest(log) for log in logs]
     shifts = [top.nan_to_num(neginf=0.0) for top in _tops(plan, wide)]
     total = _sum_product(plan, [((f - s) * p).exp() for f, s in zip(wide, shifts, strict=True)])
-    dead = total < 1e-140
+    dead = total < torch.finfo(total.dtype).tiny ** 0.45
     mean = sum(_as_result(plan, shifts), ((total + dead) / count).log() / p)
     lost = einsum_any(plan, *[log > -math.inf for log in logs])
     return torch.where(dead, torch.where(lost, math.nan, -math.inf), mean).to(dtype)

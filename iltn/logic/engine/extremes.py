@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..means import Axes, power_mean
+from ..modes import is_transformed
 from ..semantics import extreme_and_hits
 from .chunks import Assembly, chunk_size, spans
 from .values import common_shape
@@ -53,7 +54,7 @@ class _Weighted:
 
 def extreme_mean(extreme: Extreme, *leaves: Tensor) -> Tensor:
     """The power mean of the extreme of aligned operands, where the masks that follow them hold."""
-    opaque = torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
+    opaque = torch.compiler.is_compiling() and not is_transformed()
     count_hits: Callable[..., list[Tensor]] = _opaque_weights if opaque else _weights
     detached = [leaf.detach() for leaf in leaves]
     weights = count_hits(detached, extreme.operands, extreme.lowest, list(extreme.dims))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ..devices import moved_to, widest_float
 from ..groundings import Facts, GroundingError, Reading
 from ..modes import host_may_look
 from ..syntax.names import suggestion
@@ -63,6 +64,8 @@ def describe(
         specs.append(spec)
         sources.append(source)
     setting = _setting(tensors, sources, fallback, host_sync)
+    if setting.device.type != "cpu":
+        sources = [moved_to(setting.device, s) if isinstance(s, Tensor) else s for s in sources]
     # Plain numbers become tensors, so that a new value does not need a new plan.
     for place in numbers:
         dtype = setting.dtype if isinstance(sources[place], float) else torch.long
@@ -87,9 +90,11 @@ def _setting(
     if not dtypes:
         tensors = tensors + [w for s in sources if isinstance(s, nn.Module) for w in s.parameters()]
         dtypes = [t.dtype for t in tensors if t.is_floating_point()] or [fallback.dtype]
-    leading = tensors[0] if tensors else fallback
+    # What is left on the CPU follows the other groundings, or else the knowledge base.
+    leading = tensors[0] if tensors and fallback.is_meta else fallback
     for tensor in tensors:
-        if leading.is_cpu and not tensor.is_cpu:
+        if not tensor.is_cpu:
             leading = tensor
-    dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+            break
+    dtype = widest_float(leading.device) if torch.float64 in dtypes else torch.float32
     return Setting(leading.device, dtype, host_sync and host_may_look(leading.device))

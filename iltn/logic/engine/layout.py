@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from ..groundings import Facts, GroundingError, Reading
@@ -14,6 +15,9 @@ from ..syntax.names import suggestion
 from ..syntax.terms import Constant, Number, Term, Variable
 from ..vocabulary import Slot, Vocabulary, slots, variable_domains
 from .calls import require_position
+
+#: Sizes from here up are stand-ins, each for one that varies between the runs of a plan.
+VARYING = 2**40
 
 
 class Spec(NamedTuple):
@@ -46,6 +50,8 @@ class Setting(NamedTuple):
     device: torch.device
     dtype: torch.dtype
     host_sync: bool
+    #: An estimate of each size that varies.
+    estimates: tuple[int, ...] = ()
 
 
 class Sort(NamedTuple):
@@ -71,12 +77,15 @@ class Layout:
         self._domains: dict[str, Sort | None] = {}
         self.batch_shape: tuple[int, ...] = ()
         batched = {name: shape for name in self.specs if (shape := self.batch_of(name))}
-        for shape in set(batched.values()):
-            try:
-                self.batch_shape = np.broadcast_shapes(self.batch_shape, shape)
-            except ValueError:
+        for sizes in itertools.zip_longest(*map(reversed, batched.values()), fillvalue=1):
+            if len(stated := set(sizes) - {1}) > 1:
                 shapes = ", ".join(f"{name} has {list(shape)}" for name, shape in batched.items())
-                raise GroundingError(f"the batch axes do not match: {shapes:.400}") from None
+                raise GroundingError(f"the batch axes do not match: {shapes:.400}")
+            self.batch_shape = (min(stated, default=1), *self.batch_shape)
+
+    def about(self, sizes: Iterable[int]) -> int:
+        """The product of some sizes, with an estimate for each that varies."""
+        return math.prod(n if n < VARYING else self.setting.estimates[n - VARYING] for n in sizes)
 
     def spec(self, name: str) -> Spec:
         """The grounding that a name must have."""
@@ -118,7 +127,7 @@ class Layout:
         expected = declared.shape if declared else (None,) * symbol.rank
         longer = [bool(declared and declared.extensible), *[False] * symbol.rank]
         if split < 0 or any(
-            size is not None and (given < size if may_exceed else given != size)
+            size is not None and (not size <= given < VARYING if may_exceed else given != size)
             for size, given, may_exceed in zip(expected, spec.shape[split:], longer, strict=False)
         ):
             sizes = [
@@ -164,7 +173,10 @@ class Layout:
         return declared.shape[slot.place] if declared else None
 
     def fixed_position(self, slot: Slot, term: Term) -> int | None:
-        """The position that a term stands for, if it is a whole number or a member's name."""
+        """The position that a term stands for, if it is a whole number or a member's name.
+
+        Along an axis whose size varies, it has to be checked at each run like any other term.
+        """
         what = f"argument {slot.place + 1} of {slot.symbol}"
         if isinstance(term, Constant) and term.name in self.vocabulary.members:
             domain, position = self.vocabulary.members[term.name]
@@ -175,8 +187,9 @@ class Layout:
             position = term.value
         else:
             return None
-        require_position(position, what, self.slot_size(slot))
-        return position
+        size = self.slot_size(slot)
+        require_position(position, what, size)
+        return position if size is None or size < VARYING else None
 
     def fixed_index(self, atom: Atom) -> int | None:
         """The flat index of an atom of a table, if all its arguments are fixed positions."""

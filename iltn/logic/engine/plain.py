@@ -73,8 +73,15 @@ class Evaluator:
         """Evaluate the body for all tuples, and average over those that the guard keeps."""
         reader = self.reader
         inner, own = self.bind(formula, frame)
-        masks = [] if formula.guard is None else [self.exact.truth(formula.guard, inner)]
-        values = [self.truth(formula.body, inner.masked(*masks) if masks else inner), *masks]
+        guard = formula.guard
+        # Each condition of a guard protects those after it.
+        for condition in (
+            () if guard is None else guard.operands if isinstance(guard, And) else [guard]
+        ):
+            inner = inner.masked(self.exact.truth(condition, inner))
+        masks = list(inner.masks[len(frame.masks) :])
+        masks = [self.exact.junction(True, masks, inner)] if masks else []
+        values = [self.truth(formula.body, inner), *masks]
         kept = [axis for axis in union(values) if axis not in own]
         tables = [reader.expand(value, kept + own) for value in values]
         flat = [reader.step(kept + own, torch.flatten, table.data, len(kept)) for table in tables]

@@ -1,14 +1,14 @@
 """The planner: the plain evaluator's values, by cheaper steps.
 
 Formulas that are logically equivalent can differ in fuzzy value, so each rewrite here rests on a
-law of the library's own operators, and is dropped for operators that a user has replaced.
+law that the semantics declares.
 """
 
 from __future__ import annotations
 
 from typing import TypeAlias, cast
 
-from ..semantics import Boolean, Godel, Log, Product, Semantics
+from ..semantics import Semantics
 from ..syntax.formulas import (
     And,
     Atom,
@@ -32,9 +32,6 @@ from .values import Value
 #: A formula, or with ``False`` its negation.
 Literal: TypeAlias = tuple[Formula, bool]
 
-_CONNECTIVES = ("negate", "conjoin", "disjoin", "conjoin_all", "disjoin_all", "implies", "residuum")
-_QUANTIFIERS = ("forall", "exists", "error", "from_error", "encode", "decode")
-
 
 class Planner(Evaluator):
     """Pushes negation down to the atoms, and picks the cheapest exact form of each quantifier."""
@@ -42,11 +39,10 @@ class Planner(Evaluator):
     def __init__(self, reader: Reader, semantics: Semantics, p: float) -> None:
         super().__init__(reader, semantics, p)
         self.crisp = cast(Planner, self.exact)
-        self.de_morgan = semantics.keeps(*_CONNECTIVES)
-        self.power_means = semantics.keeps(*_QUANTIFIERS)
-        self.multiplies = self.de_morgan and isinstance(semantics, Product | Log | Boolean)
-        kinds = {"log": Log, "boolean": Boolean, "linear": Semantics}
-        self.kind = next(name for name, kind in kinds.items() if isinstance(semantics, kind))
+        self.de_morgan = "de_morgan" in semantics.laws
+        self.power_means = "power_means" in semantics.laws
+        self.multiplies = self.de_morgan and "product" in semantics.laws
+        self.kind: str = semantics.carrier
 
     def truth(self, formula: Formula, frame: Frame) -> Value:
         return self.literal((formula, True), frame)
@@ -65,7 +61,7 @@ class Planner(Evaluator):
     def _lower(self, literal: Literal, frame: Frame) -> Value:
         formula, positive = literal
         reader, semantics = self.reader, self.semantics
-        if isinstance(formula, Atom) and (positive or self.de_morgan):
+        if isinstance(formula, Atom) and (positive or "complement" in semantics.laws):
             return reader.atom(formula, positive, semantics, frame)
         if self.de_morgan:
             if isinstance(formula, Compare):
@@ -142,7 +138,7 @@ class Planner(Evaluator):
             body = self.literal(literal, inner)
             if self.multiplies:
                 factors = [self.literal(part, inner) for part in self.flatten(literal, True)]
-        godel = self.semantics if self.de_morgan and isinstance(self.semantics, Godel) else None
+        godel = self.semantics if self.de_morgan and "min_max" in self.semantics.laws else None
         averager = Averager(reader, kind, self.exponent(formula), godel)
         return averager.average(body, factors, Region.between(frame, inner, own), counted)
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..groundings import Scale
-from ..semantics import Log, Semantics
+from ..semantics import Semantics
 from ..syntax.formulas import Atom, Compare
 from ..syntax.terms import Apply, Arithmetic, Constant, Number, Term, Variable
 from ..vocabulary import Slot, slots
@@ -19,7 +19,7 @@ from . import calls, scales, sparse
 from .batching import RULES, Choice, StackedAtom
 from .contraction import einsum_any, plan_contraction
 from .frames import Frame
-from .layout import Layout, Sort
+from .layout import VARYING, Layout, Sort
 from .program import Ref
 from .values import Axis, Builder, Value, stack, union
 
@@ -37,16 +37,25 @@ class Reader(Builder):
         self.vocabulary = layout.vocabulary
         self.dtype, self.host_sync = layout.setting.dtype, layout.setting.host_sync
         self.inputs = {name: self.input() for name in layout.specs}
+        for name, spec in layout.specs.items():
+            for dim, size in enumerate(spec.shape):
+                if size >= VARYING and size not in self.varying:
+                    actual = self.do(_size, self.inputs[name], dim)
+                    self.varying[size] = actual, layout.about([size])
         self.batch = tuple(self.axis(size) for size in layout.batch_shape)
+        self.batch_shape = self.do(_shape, *[axis.size for axis in self.batch])
+        #: Where the host may not look: for each sample, whether a term was found undefined.
+        self.undefined: Value | None = None
         self._fact_tables: dict[str, Tensor] = {}
 
     def source(self, name: str) -> Ref:
         """The tensor or callable that a name must have."""
         return self.inputs[self.layout.spec(name).name]
 
-    def constant(self, value: Any) -> Tensor:
+    def constant(self, value: Any, dtype: torch.dtype | None = None) -> Tensor:
         """A number, or a tuple of whole numbers, as a tensor."""
-        tensor: Tensor = self.do(_tensor, value, self.dtype if isinstance(value, float) else None)
+        dtype = dtype or (self.dtype if isinstance(value, float) else None)
+        tensor: Tensor = self.do(_tensor, value, dtype)
         return tensor
 
     def atom(self, atom: Atom, positive: bool, semantics: Semantics, frame: Frame) -> Value:
@@ -88,11 +97,13 @@ class Reader(Builder):
     ) -> tuple[Any, Scale]:
         """A predicate's numbers after the softmax, if it has one, and the scale they are on."""
         reading = self.layout.reading(name)
+        if reading.exclusive and semantics.carrier == "boolean":
+            return self.do(scales.likeliest, table, reading.scale), "truths"
         if reading.scale != "logits" or not reading.exclusive:
             return table, reading.scale
-        if isinstance(semantics, Log) and positive:
+        if semantics.carrier == "log" and positive:
             return self.do(scales.log_softmax, table, self.dtype), "log_probs"
-        if isinstance(semantics, Log):
+        if semantics.carrier == "log":
             return self.do(scales.softmax_logits, table, self.dtype), "logits"
         return self.do(scales.softmax, table, self.dtype), "truths"
 
@@ -112,24 +123,56 @@ class Reader(Builder):
         """The indices of the current sample along the batch axes of a tensor."""
         shape = self.layout.batch_of(name)
         axes = self.batch[len(self.batch) - len(shape) :]
-        return [frame.at(a) if n == a.size else 0 for n, a in zip(shape, axes, strict=True)]
+        return [
+            frame.at(a) if n != 1 or a.size == 1 else 0 for n, a in zip(shape, axes, strict=True)
+        ]
 
-    def index(self, slot: Slot, term: Term, frame: Frame) -> Value | int:
-        """A term as a position along an argument."""
+    def index(self, slot: Slot, term: Term, frame: Frame, size: Any = None) -> Value | int:
+        """A term as a position along an argument, which has this size if nothing else says."""
         if isinstance(term, Variable) and not frame.sorts[term.name].holds_indices:
             return frame.at(frame.axes[term.name])
         if isinstance(term, Choice):
             return Value(self.constant(term.positions), (frame.axes[RULES],))
         if (position := self.layout.fixed_position(slot, term)) is not None:
             return position
-        size = self.layout.slot_size(slot)
-        value = self._excluding(self.value(term, frame, rows=False), 0, frame)
-        return self._as_index(value, f"{term}, as an argument of {slot.symbol},", size)
+        size = size or self.actual(self.layout.slot_size(slot))
+        what = f"{term}, as an argument of {slot.symbol},"
+        return self._as_index(self.value(term, frame, rows=False), what, size, frame)
 
-    def _as_index(self, value: Value, what: str, size: int | None) -> Value:
+    def _as_index(self, value: Value, what: str, size: Any, frame: Frame) -> Value:
+        value = self._excluding(value, 0, frame)
+        data = self.align(value, value.axes)
+        may_look = self.host_sync or not (isinstance(data, Ref) or isinstance(size, Ref))
+        index = self.step(value.axes, calls.as_index, data, len(value.axes), what, size, may_look)
+        if may_look or size is None:
+            return index
+        within = self.step(index.axes, calls.clamp_index, index.data, size)
+        self._note_undefined(index, within)
+        return within
+
+    def _as_divisor(self, value: Value, what: str, frame: Frame) -> Value:
+        value = self._excluding(value, 1, frame)
         data = self.align(value, value.axes)
         may_look = self.host_sync or not isinstance(data, Ref)
-        return self.step(value.axes, calls.as_index, data, len(value.axes), what, size, may_look)
+        divisor = self.step(value.axes, calls.as_divisor, data, what, may_look)
+        if not may_look:
+            self._note_undefined(value, divisor)
+        return divisor
+
+    def _note_undefined(self, found: Value, usable: Value) -> None:
+        """Remember the samples in which a term's value had to be replaced by a usable one."""
+        kept = [axis for axis in self.batch if axis in found.axes]
+        order = [*kept, *[axis for axis in found.axes if axis not in kept]]
+        fault = self.step(
+            kept, _differ, len(kept), *[self.align(v, order) for v in (found, usable)]
+        )
+        self.undefined = self.pointwise(torch.logical_or, fault, self.undefined or fault)
+
+    def unless_undefined(self, result: Any, trailing: int = 0) -> Any:
+        """A result ``[..., *batch, *trailing]``, as NaN or false where a term is undefined."""
+        if self.undefined is None:
+            return result
+        return self.do(_spoil, result, self.align(self.undefined, self.batch), trailing)
 
     def value(self, term: Term, frame: Frame, rows: bool = True) -> Value:
         """A term's value. Without ``rows``, a member of a domain is its position."""
@@ -138,7 +181,12 @@ class Reader(Builder):
         if isinstance(term, Number):
             return Value(self.constant(term.value))
         if isinstance(term, Arithmetic):
-            sides = [self.value(side, frame, rows) for side in (term.left, term.right)]
+            # An excluded NaN would reach the other side's gradient.
+            sides = [
+                self._harmless(self.value(s, frame, rows), frame) for s in (term.left, term.right)
+            ]
+            if term.operator in ("//", "%"):
+                sides[1] = self._as_divisor(sides[1], str(term), frame)
             return self._combine(calls.calculate, term.operator, sides)
         if isinstance(term, Apply):
             name, arguments = term.function, list(slots(term))
@@ -181,7 +229,8 @@ class Reader(Builder):
         is_position = isinstance(term, Number) or (sort and (sort.holds_indices or not sort.rows))
         if expected and expected.rows and sort != expected and is_position:
             what = f"{term}, as a member of {domain},"
-            position = self._as_index(self.value(term, frame), what, expected.size)
+            size = self.actual(expected.size)
+            position = self._as_index(self.value(term, frame), what, size, frame)
             return self._member(expected, position, rows=True)
         return self.value(term, frame)
 
@@ -190,7 +239,7 @@ class Reader(Builder):
     ) -> tuple[Any, list[Value | int]]:
         """What a callable returns, and the indices of each tuple of the frame in that."""
         inner, back = self._without_repeats([term for _, term in arguments], frame)
-        values = [self._argument(*argument, inner) for argument in arguments]
+        values = [self._harmless(self._argument(*argument, inner), inner) for argument in arguments]
         # Axes in order of use make near(x, y) and near(y, x) the same step.
         axes = tuple({axis: None for value in values for axis in value.axes})
         aligned = [self.align(value, axes) for value in values]
@@ -198,7 +247,7 @@ class Reader(Builder):
         if self.layout.spec(name).kind == "broadcaster":
             result = self.step(axes, calls.call_broadcasting, *head, *aligned)
         else:
-            needed = self.align(self._needed(axes, inner), axes) if inner.masks else None
+            needed = self.align(self.needed(axes, inner), axes) if inner.masks else None
             result = self.step(axes, calls.call, *head, needed, *aligned)
         return result.data, [back.get(axis, Value(None, (axis,))) for axis in axes]
 
@@ -231,15 +280,17 @@ class Reader(Builder):
         """A classifier's scores for all classes, and the indices of the atom among them."""
         scores, rows = self._call(name, "columns", arguments[:-1], frame)
         slot, term = arguments[-1]
-        index, classes = self.index(slot, term, frame), self.layout.slot_size(slot)
-        sort = self._sort_of(term, frame)
+        classes, sort = self.layout.slot_size(slot), self._sort_of(term, frame)
         if classes is None and sort and not sort.holds_indices:
             classes = sort.size
         if classes is not None:
-            scores = self.do(calls.require_columns, scores, name, classes)
-        else:
-            wanted = self.constant(index) if isinstance(index, int) else index.data
-            scores = self.do(calls.require_classes, scores, name, wanted, self.host_sync)
+            scores = self.do(calls.require_columns, scores, name, self.actual(classes))
+            return scores, [*rows, self.index(slot, term, frame)]
+        width = self.do(calls.columns_of, scores)
+        index = self.index(slot, term, frame, width)
+        if isinstance(term, Choice) or isinstance(index, int):
+            fixed = Value(self.constant(index)) if isinstance(index, int) else index
+            index = self._as_index(fixed, f"the class of {name}", width, frame)
         return scores, [*rows, index]
 
     def facts(self, name: str) -> Tensor:
@@ -263,7 +314,13 @@ class Reader(Builder):
         for slot, term in slots(atom):
             if isinstance(term, Variable) and not (sort := frame.sorts[term.name]).holds_indices:
                 table = self.facts(slot.symbol)
-                self.do(sparse.require_facts_within, table, slot.symbol, slot.place, sort.size)
+                self.do(
+                    sparse.require_facts_within,
+                    table,
+                    slot.symbol,
+                    slot.place,
+                    self.actual(sort.size),
+                )
             index = self.index(slot, term, frame)
             columns.append(index if isinstance(index, Value) else Value(self.constant(index)))
         return columns
@@ -277,7 +334,7 @@ class Reader(Builder):
             axes, sparse.is_fact, keys, radices, *[self.align(c, axes) for c in columns]
         )
 
-    def _needed(self, axes: Sequence[Axis], frame: Frame) -> Value:
+    def needed(self, axes: Sequence[Axis], frame: Frame) -> Value:
         """Which places along these axes belong to some tuple that the masks keep."""
         kept = [axis for axis in union(frame.masks) if axis in axes]
         if len(frame.masks) == 1 and len(kept) == len(frame.masks[0].axes):
@@ -289,8 +346,38 @@ class Reader(Builder):
         """Replace the entries that no tuple of the frame needs."""
         if not frame.masks:
             return value
-        needed = self.align(self._needed(value.axes, frame), value.axes)
+        needed = self.align(self.needed(value.axes, frame), value.axes)
         return self.step(value.axes, exclude, self.align(value, value.axes), needed, harmless)
+
+    def _harmless(self, value: Value, frame: Frame) -> Value:
+        """A term with 1 for each real number that no tuple of the frame needs."""
+        if not frame.masks or not isinstance(value.data, Ref):
+            return value
+        needed = self.align(self.needed(value.axes, frame), value.axes)
+        return self.step(value.axes, _exclude_reals, value.data, needed)
+
+
+def _exclude_reals(values: Tensor, mask: Tensor) -> Tensor:
+    return exclude(values, mask, 1) if values.is_floating_point() else values
+
+
+def _size(tensor: Tensor, dim: int) -> int:
+    return tensor.shape[dim]
+
+
+def _shape(*sizes: int) -> tuple[int, ...]:
+    return sizes
+
+
+def _differ(rank: int, found: Tensor, usable: Tensor) -> Tensor:
+    return (found != usable).unsqueeze(-1).flatten(rank).any(-1)
+
+
+def _spoil(result: Tensor, undefined: Tensor, trailing: int) -> Tensor:
+    undefined = undefined.reshape((*undefined.shape, *[1] * trailing))
+    if result.dtype == torch.bool:
+        return result & ~undefined
+    return result + torch.where(undefined, torch.nan, 0.0)
 
 
 def _tensor(value: Any, dtype: torch.dtype | None) -> Tensor:
@@ -299,8 +386,8 @@ def _tensor(value: Any, dtype: torch.dtype | None) -> Tensor:
 
 def exclude(values: Tensor, mask: Tensor, fill: float) -> Tensor:
     """``values`` where the mask holds, and ``fill`` elsewhere. They may have more axes than it."""
-    if values.dtype == torch.bool:
-        return values & mask
     if mask.dim() < values.dim():
         mask = mask.reshape((*mask.shape, *[1] * (values.dim() - mask.dim())))
-    return torch.where(mask, values, fill if values.is_floating_point() else 0)
+    if values.dtype == torch.bool:
+        return values | ~mask if fill == 1 else values & mask
+    return torch.where(mask, values, fill if values.is_floating_point() else int(fill))

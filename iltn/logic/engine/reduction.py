@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..devices import widest_float
 from ..means import (
     Axes,
     Mean,
@@ -20,7 +21,14 @@ from ..means import (
 )
 from ..semantics import Semantics
 from .chunks import CPU_CHUNK, Reduction, reduce_in_chunks, require_time
-from .contraction import MAX_P, einsum_any, einsum_log_mean, einsum_mean, plan_contraction
+from .contraction import (
+    MAX_P,
+    MAX_P_FLOAT32,
+    einsum_any,
+    einsum_log_mean,
+    einsum_mean,
+    plan_contraction,
+)
 from .extremes import MAX_OPERANDS, MAX_SLICE, Extreme, extreme_mean
 from .frames import Frame
 from .program import Ref, split_kernel
@@ -95,9 +103,11 @@ class Averager(NamedTuple):
         if len(masks) == 1:  # It is its own indicator.
             ones = reader.pointwise(_weight, masks[0], "linear", reader.dtype)
             region = region._replace(masks=())
-        else:
-            ones = Value(reader.constant(1.0))
-        return Averager(reader, "linear", 1).total(ones, [ones], region, 1)
+            return Averager(reader, "linear", 1).total(ones, [ones], region, 1)
+        # Several masks are counted by products of matrices, which TF32 would round.
+        ones = Value(reader.constant(1.0, widest_float(reader.device) if masks else None))
+        count = Averager(reader, "linear", 1).total(ones, [ones], region, 1)
+        return reader.pointwise(_weight, count, "linear", reader.dtype) if masks else count
 
     def total(self, body: Value, factors: Sequence[Value], region: Region, count: float) -> Value:
         """The mean of a body over a region, as if that had ``count`` tuples."""
@@ -136,14 +146,15 @@ class Averager(NamedTuple):
         reader, parts = self.reader, [*factors, *masks]
         every = union([body, *masks])
         kept = [axis for axis in every if axis not in axes]
-        size = entries(every) * 64 ** sum(isinstance(axis.size, Ref) for axis in every)
+        size = math.prod(axis.about for axis in every)
+        has_float64 = widest_float(reader.device) == torch.float64
         if (
             not factors
             or not axes
             or size < MIN_EINSUM
             or not set(axes) <= set(every)
             or any(len(part.axes) == len(every) for part in parts)
-            or (self.kind != "boolean" and self.p > MAX_P)
+            or (self.kind != "boolean" and self.p > (MAX_P if has_float64 else MAX_P_FLOAT32))
             or (self.kind == "log" and not reader.host_sync)
         ):
             return None

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..constraint import Constraint, Instance, flat_batch
+from ..constraint import Constraint, Instance, Signature, flat_batch
+from ..counts import Counts
+from ..devices import full_precision
 from ..groundings import GroundingError
 from ..means import SMALL, Axes, Mean
-from ..semantics import Boolean, Log, Semantics
+from ..semantics import Semantics
 from ..syntax.formulas import Formula
 from ..vocabulary import naming
 from . import scales
@@ -21,7 +23,7 @@ from .batching import RULES, Batcher
 from .clauses import clause_tables, merged_counts
 from .frames import Frame
 from .layout import Sort
-from .one_of import one_of_rules
+from .one_of import OneValue, one_of_rules
 from .planner import Planner
 from .program import Ref
 from .reader import Reader
@@ -63,8 +65,9 @@ def lower_rules(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> 
             blocks.append(Lowered([name], *[reader.do(_as_row, part) for part in both]))
     reader.rule = ""
     if not blocks:
-        empty = torch.zeros((0, *reader.layout.batch_shape), dtype=reader.dtype)
-        return Lowered([], semantics.encode(empty), semantics.encode(empty))
+        zero = reader.do(semantics.encode, reader.constant(0.0))
+        empty = reader.expand(Value(zero), (reader.axis(0), *reader.batch)).data
+        return Lowered([], empty, empty)
     return Lowered(
         [name for block in blocks for name in block.names],
         _joined(reader, [block.errors for block in blocks]),
@@ -129,8 +132,8 @@ def merged_rules(
     for names in batcher.groups:
         with naming(names[0]):
             sorts = layout.sorts(formulas[names[0]])
-        tuples = math.prod([*layout.batch_shape, *[sort.size for sort in sorts.values()]])
-        tables = [math.prod(layout.spec(name).shape) for name in formulas[names[0]].predicates]
+        tuples = layout.about([*layout.batch_shape, *[sort.size for sort in sorts.values()]])
+        tables = [layout.about(layout.spec(name).shape) for name in formulas[names[0]].predicates]
         width = MAX_MERGED_TUPLES // max(tuples, 1)
         if width < 8 or (
             len({formulas[name].predicates for name in names}) > 1
@@ -149,13 +152,24 @@ def lower_constraint(reader: Reader, constraint: Constraint, semantics: Semantic
     name, layout = constraint.signature.name, reader.layout
     if layout.spec(name).kind != "tensor":
         raise GroundingError(f"{name} must be a tensor for a plug-in's rule")
+    constraint = as_declared(constraint, layout.reading(name).exclusive, layout.sample_shape(name))
+    source = constraint.table if isinstance(constraint, OneValue) else reader.source(name)
     tables = []
-    for positive in (True, False) if isinstance(semantics, Log) else (True,):
-        table, scale = reader.normalised(reader.source(name), name, positive, semantics)
+    for positive in (True, False) if semantics.carrier == "log" else (True,):
+        table, scale = reader.normalised(source, name, positive, semantics)
         tables.append(reader.encoded(table, scale, (name,), positive, semantics))
     given = [reader.source(other) for other in constraint.given]
-    instance = reader.do(_prepare, constraint, layout.batch_shape, *given)
-    return reader.do(_ground_values, constraint, semantics, layout.batch_shape, instance, *tables)
+    instance = reader.do(_prepare, constraint, reader.batch_shape, *given)
+    return reader.do(_ground_values, constraint, semantics, reader.batch_shape, instance, *tables)
+
+
+def as_declared(constraint: Constraint, one_of: bool, shape: tuple[int, ...]) -> Constraint:
+    """A counting rule that knows its predicate to be one-of, if only another part has said so."""
+    if type(constraint) is not Counts or constraint.signature.one_of or not one_of:
+        return constraint
+    signature = Signature(constraint.signature.name, shape, one_of=True)
+    counts = Counts(signature, constraint.groups, constraint.at_least, constraint.at_most)
+    return counts.to(next(constraint.buffers()).device)
 
 
 def _prepare(constraint: Constraint, batch_shape: tuple[int, ...], *given: Tensor) -> Instance:
@@ -172,14 +186,15 @@ def _ground_values(
 ) -> Tensor:
     shape = constraint.signature.shape
     flat = [flat_batch(table, batch_shape, len(shape)) for table in tables]
-    if flat[0].shape[1:] != shape:
+    if constraint.signature.extensible and flat[0].shape[1] != shape[0]:
         flat = [table[:, : shape[0]] for table in flat]
-    if isinstance(semantics, Boolean):
-        grounds = constraint.holds(flat[0], instance)
-    elif isinstance(semantics, Log):
-        grounds = constraint.log_truth(flat[0], flat[1], instance)
-    else:
-        grounds = constraint.truth(flat[0], instance, semantics)
+    with full_precision(flat[0].device):
+        if semantics.carrier == "boolean":
+            grounds = constraint.holds(flat[0], instance)
+        elif semantics.carrier == "log":
+            grounds = constraint.log_truth(flat[0], flat[1], instance)
+        else:
+            grounds = constraint.truth(flat[0], instance, semantics)
     return grounds if len(batch_shape) == 1 else grounds.reshape((*batch_shape, grounds.shape[-1]))
 
 
@@ -187,9 +202,9 @@ def _all_grounds(semantics: Semantics, p: float, grounds: Tensor) -> Tensor:
     """The value ``[*batch]`` of "every ground constraint holds"."""
     if grounds.shape[-1] == 1:
         return grounds[..., 0]
-    if isinstance(semantics, Boolean):
+    if semantics.carrier == "boolean":
         return grounds.all(-1)
-    if not semantics.keeps("forall"):
+    if "power_means" not in semantics.laws:
         return semantics.forall(grounds, p)
     # Plug-ins keep the batch last in memory, and this way so do their gradients.
     errors = semantics.error(grounds.movedim(-1, 0))
@@ -231,11 +246,11 @@ def lower_satisfaction(
         loss = _mean_of_rules(planner, errors, len(names))
         value = reader.do(semantics.from_error, loss)
     outputs = [value, loss, *each]
-    if isinstance(semantics, Boolean):
-        return names, [reader.do(scales.widened, output, reader.dtype) for output in outputs]
-    if not semantics.keeps("decode") or isinstance(semantics, Log):
+    if semantics.carrier == "boolean":
+        outputs = [reader.do(scales.widened, output, reader.dtype) for output in outputs]
+    elif semantics.carrier == "log" or "power_means" not in semantics.laws:
         outputs[::2] = [reader.do(semantics.decode, output) for output in outputs[::2]]
-    return names, outputs
+    return names, [reader.unless_undefined(output) for output in outputs]
 
 
 def _mean_of_rules(planner: Planner, errors: Any, rules: int) -> Any:
@@ -253,11 +268,11 @@ def _mean_of_rules(planner: Planner, errors: Any, rules: int) -> Any:
 
 def lower_holds(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Any:
     """Record whether every rule holds exactly."""
-    checked = {
-        **dict(one_of_rules(planner.reader.layout)),
-        **merged_counts(rules, planner.reader.device),
-    }
-    return planner.reader.do(torch.all, lower_rules(planner.crisp, checked).values, 0)
+    reader = planner.reader
+    checked = {**one_of_rules(planner.crisp, rules), **merged_counts(rules, reader.device)}
+    return reader.unless_undefined(
+        reader.do(torch.all, lower_rules(planner.crisp, checked).values, 0)
+    )
 
 
 def _weight_vector(reader: Reader, weights: Sequence[Any]) -> Any:
@@ -274,7 +289,7 @@ def _with_learned(fixed: Tensor, places: Tensor, *learned: Tensor) -> Tensor:
 
 
 def _mean(mean: Mean, errors: Tensor, p: float) -> Tensor:
-    return mean(errors, Axes((-errors.dim(),)), p, len(errors))
+    return mean(errors, Axes((-errors.dim(),)), p, errors.shape[0])
 
 
 def _weighted_mean(mean: Mean, errors: Tensor, weights: Tensor, p: float) -> Tensor:

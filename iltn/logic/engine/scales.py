@@ -11,8 +11,9 @@ from torch.nn.functional import logsigmoid, threshold
 
 from ..groundings import GroundingError, Scale
 from ..means import Axes, log_complement, log_power_mean
+from ..modes import looking_is_free
 from ..scalars import one_minus
-from ..semantics import Boolean, Log, Semantics
+from ..semantics import Semantics
 
 _RANGES = {"truths": (0.0, 1.0), "logits": (-math.inf, math.inf), "log_probs": (-math.inf, 0.0)}
 #: On each scale, the number that stands for a truth of one half.
@@ -69,12 +70,45 @@ def _refuse(values: Tensor, bad: Tensor, scale: Scale, names: tuple[str, ...]) -
 
 def softmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
     """Truths of which exactly one holds along the last axis."""
-    return _over_classes(torch.softmax, widened(logits, dtype))
+    return _normalised(torch.softmax, widened(logits, dtype), 0.0)
 
 
 def log_softmax(logits: Tensor, dtype: torch.dtype) -> Tensor:
     """The logarithms of those truths."""
-    return _over_classes(torch.log_softmax, widened(logits, dtype))
+    return _normalised(torch.log_softmax, widened(logits, dtype), -math.inf)
+
+
+def _normalised(function: Callable[[Tensor, int], Tensor], logits: Tensor, zero: float) -> Tensor:
+    if not logits.numel() or (looking_is_free(logits) and math.isfinite(logits.detach().sum())):
+        return _over_classes(function, logits)
+    safe, lacking = without_hard_rows(logits, logits.detach().amax(-1, keepdim=True))
+    # A NaN is passed on, for the check that follows if a rule reads it, but gets no gradient.
+    return torch.where(lacking == 0, _over_classes(function, safe), lacking.exp() + zero)
+
+
+def without_hard_rows(logits: Tensor, peak: Tensor) -> tuple[Tensor, Tensor]:
+    """Logits that a softmax can take, and each row's ``peak`` if it is ``-inf`` or NaN, or else 0.
+
+    ``+inf`` is a hard clue: only the values that have it remain. A row with no value becomes even.
+    """
+    hard = torch.zeros_like(logits).masked_fill(logits.detach() < peak, -math.inf)
+    return torch.where(peak.isfinite(), logits, hard), peak.masked_fill(peak > -math.inf, 0)
+
+
+def likeliest(scores: Tensor, scale: Scale) -> Tensor:
+    """Truths with a 1 at each row's likeliest value, the first among equals.
+
+    A row of truths that is no distribution, or one with a NaN, stays for the check that follows.
+    """
+    if not scores.numel() or (scale == "truths" and not scores.is_floating_point()):
+        return scores
+    scores = widened(scores.detach(), torch.float32)
+    peak, index = scores.max(-1, keepdim=True)
+    chosen = (index == torch.arange(scores.shape[-1], device=scores.device)).to(scores.dtype)
+    if scale == "truths":
+        sums_to_one = (scores.abs().sum(-1, keepdim=True) - 1).abs() < 0.02
+        return torch.where(sums_to_one & (scores.amin(-1, keepdim=True) > -1e-5), chosen, scores)
+    return torch.where(peak > -math.inf, chosen, peak.exp())
 
 
 def _over_classes(function: Callable[[Tensor, int], Tensor], logits: Tensor) -> Tensor:
@@ -88,19 +122,20 @@ def softmax_logits(logits: Tensor, dtype: torch.dtype) -> Tensor:
     """The log-odds of each class after a softmax, accurate even for one that is nearly certain."""
     logs = log_softmax(logits, dtype)
     leads = logs > math.log(0.75)
-    rest = log_power_mean(torch.where(leads, -math.inf, logs), Axes((-1,)), 1, 1)
-    return logs - torch.where(leads, rest[..., None], log_complement(torch.where(leads, -1, logs)))
+    rest = log_power_mean(torch.where(logs <= math.log(0.75), logs, -math.inf), Axes((-1,)), 1, 1)
+    others = torch.where(leads | logs.isnan(), -1, logs)
+    return logs - torch.where(leads, rest[..., None], log_complement(others))
 
 
 def convert(
     values: Tensor, scale: Scale, positive: bool, semantics: Semantics, dtype: torch.dtype
 ) -> Tensor:
     """The value of an atom, or of its negation, taken from the scale with no needless rounding."""
-    if isinstance(semantics, Boolean):
+    if semantics.carrier == "boolean":
         true = values if values.dtype == torch.bool else values > HALF[scale]
         return true if positive else ~true
     values = widened(values, dtype)
-    in_logs = isinstance(semantics, Log)
+    in_logs = semantics.carrier == "log"
     if scale == "logits":
         signed = values if positive else -values
         return logsigmoid(signed) if in_logs else semantics.encode(signed.sigmoid())

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..syntax.formulas import Atom, Compare, Formula, Quantified
-from ..syntax.terms import Apply, Variable
+from ..syntax.terms import Apply, Arithmetic, Number, Variable
+from ..vocabulary import slots
 from . import sparse
 from .frames import Frame
 from .program import Ref
@@ -23,13 +24,35 @@ DENSE = 0.25
 FEW = 2**14
 
 
+def conditions_of(planner: Planner, guard: Formula) -> list[Literal]:
+    """A guard's conjuncts in the order in which they narrow, so each protects those after it."""
+    conditions = planner.conjuncts((guard, True))
+    reader = planner.reader
+    return sorted(conditions, key=lambda c: (_may_be_undefined(c[0]), not is_sparse(reader, c)))
+
+
+def _may_be_undefined(condition: Formula) -> bool:
+    """Whether it divides by, or looks something up at, a computed value."""
+    for node in condition.walk():
+        divides = isinstance(node, Arithmetic) and node.operator in ("//", "%")
+        if divides and not isinstance(node.children[1], Number):
+            return True
+        if any(isinstance(term, Arithmetic | Apply) for _, term in slots(node)):
+            return True
+    return False
+
+
 def apply_guard(planner: Planner, formula: Quantified, frame: Frame) -> Frame:
-    """Narrow a frame by each conjunct of a guard in turn, sparse relations first."""
+    """Narrow a frame to the tuples that a quantifier's guard keeps."""
     if formula.guard is None:
         return frame
+    return narrow(planner, formula, conditions_of(planner, formula.guard), frame)
+
+
+def narrow(planner: Planner, formula: Quantified, conditions: list[Literal], frame: Frame) -> Frame:
+    """Narrow a frame by some conditions of a quantifier's guard."""
+    assert formula.guard is not None
     reader = planner.reader
-    conditions = planner.conjuncts((formula.guard, True))
-    conditions.sort(key=lambda condition: not is_sparse(reader, condition))
     costly = _calls_by_row(reader, formula.body)
     # An einsum over the other variables beats gathering a row of them for every selected tuple.
     contracts = planner.multiplies and not {*formula.variables} <= {*formula.guard.free_variables}
@@ -69,7 +92,7 @@ def join_facts(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
         return None
     columns = reader.fact_columns(atom, frame)
     uses = [axis for column in columns for axis in column.axes]
-    if not uses or (not reader.host_sync and any(isinstance(c.data, Ref) for c in columns)):
+    if not uses:
         return None
     free = {
         place: column.axes[0]
@@ -78,8 +101,10 @@ def join_facts(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
     }
     bound = {place: column for place, column in enumerate(columns) if place not in free}
     table, axes = reader.facts(atom.predicate), union(bound.values())
-    lookup = reader.do(sparse.sorted_keys, table, tuple(bound))
-    matches = reader.do(sparse.join, *lookup, *[reader.align(c, axes) for c in bound.values()])
+    aligned = [reader.align(column, axes) for column in bound.values()]
+    if not reader.host_sync and any(isinstance(column, Ref) for column in aligned):
+        return None
+    matches = reader.do(sparse.join, *reader.do(sparse.sorted_keys, table, tuple(bound)), *aligned)
     moves = _columns(reader, matches, axes)
     rows = Value(reader.do(torch.select, matches, 1, len(axes)))
     for place, axis in free.items():
@@ -101,7 +126,7 @@ def _solve(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
             axis not in frame.moves
             and axis not in value.axes
             and entries([axis, *value.axes]) > FEW
-            and (reader.host_sync or not isinstance(data, Ref))
+            and (reader.host_sync or not (isinstance(data, Ref) or isinstance(axis.size, Ref)))
         ):
             found = reader.do(sparse.solutions, data, len(value.axes), axis.size)
             return frame.moved(reader, _columns(reader, found, (*value.axes, axis)))

@@ -23,7 +23,9 @@ class Axis:
 
     order: int
     size: int | Ref
-    selected: bool = False
+    selected: bool
+    #: Its size, or an estimate if that comes only when the plan runs.
+    about: int
 
 
 class Value(NamedTuple):
@@ -42,8 +44,8 @@ def union(values: Iterable[Value]) -> tuple[Axis, ...]:
 
 
 def entries(axes: Iterable[Axis]) -> int:
-    """The product of those sizes that are known before running."""
-    return math.prod(axis.size for axis in axes if isinstance(axis.size, int))
+    """The product of their sizes or estimates, leaving out those that a guard selects."""
+    return math.prod(a.about for a in axes if isinstance(a.size, int) or not a.selected)
 
 
 def require_room(count: int) -> None:
@@ -62,10 +64,19 @@ class Builder(Tape):
         super().__init__()
         self.device = device
         self._orders = itertools.count()
+        #: For each stand-in of a size, the step that reads the size, and an estimate of it.
+        self.varying: dict[int | None, tuple[Ref, int]] = {}
 
     def axis(self, size: int | Ref, selected: bool = False) -> Axis:
         """A new axis."""
-        return Axis(next(self._orders), size, selected)
+        if isinstance(size, Ref):
+            return Axis(next(self._orders), size, selected, 64)
+        actual, about = self.varying.get(size, (size, size))
+        return Axis(next(self._orders), actual, selected, about)
+
+    def actual(self, size: int | None) -> Any:
+        """A size as a step takes it: one that varies is read when the plan runs."""
+        return self.varying[size][0] if size in self.varying else size
 
     def step(self, axes: Sequence[Axis], function: Callable[..., Any], *arguments: Any) -> Value:
         """Record a step whose result has these axes."""

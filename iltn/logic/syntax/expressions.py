@@ -28,11 +28,14 @@ Item = TypeVar("Item")
 _LEVELS = {
     "<->": Iff.precedence,
     "->": Implies.precedence,
+    "<-": Implies.precedence,
     "|": Or.precedence,
     "&": And.precedence,
     **dict.fromkeys(COMPARISONS, Compare.precedence),
     **ARITHMETIC,
 }
+#: The tokens that can be part of a term.
+_IN_TERMS = {"name", "number", "(", ")", ",", *ARITHMETIC}
 _TIGHTEST = max(_LEVELS.values()) + 1
 
 
@@ -81,16 +84,44 @@ class ExpressionReader:
         if self._depth > 2 * MAX_DEPTH:  # A level in parentheses counts twice here.
             tokens.fail_at(offset, f"the formula is nested more than {MAX_DEPTH} deep")
         left = self._operand()
-        while _LEVELS.get(tokens.next.kind, -1) >= level:
+        while _LEVELS.get(self._operator(left, level), -1) >= level:
             if tokens.next.kind == "-" and tokens.next.starts_line and isinstance(left, Formula):
                 break
-            left = self._infix(left, offset)
+            left = self._infix(left, self._operator(left, level), offset)
         self._depth -= 1
         return left
 
-    def _infix(self, left: Formula | Term, offset: int) -> Formula | Term:
+    def _operator(self, left: Formula | Term, level: int) -> str:
+        """The kind of the next token. ``<-`` is an arrow between formulas, and else ``<`` ``-``."""
+        if self.tokens.next.kind != "<" or not self._is_arrow(0):
+            return self.tokens.next.kind
+        if isinstance(left, Formula):
+            return "<-"
+        must_be_term = level <= Compare.precedence and not isinstance(left, Apply | Constant)
+        return "<" if must_be_term or self._number_follows(2) else "<-"
+
+    def _number_follows(self, ahead: int) -> bool:
+        """Whether what starts that many tokens ahead can only be a term, and is not compared."""
+        peek, depth = self.tokens.peek, 0
+        while peek(ahead).kind == "(" and peek(ahead + 1).kind != ")":
+            ahead, depth = ahead + 1, depth + 1
+        first, brackets = peek(ahead), depth
+        numeric = first.kind in ("number", "-") or first.text in self._scope
+        while (token := peek(ahead)).kind in _IN_TERMS:
+            ends = token.kind in (")", ",") or (token.starts_line and token is not first)
+            if ends and not depth:
+                return numeric
+            numeric |= token.kind in ARITHMETIC and depth <= brackets
+            depth += (token.kind == "(") - (token.kind == ")")
+            ahead, brackets = ahead + 1, min(brackets, depth)
+        return numeric and not depth and (token.kind not in COMPARISONS or self._is_arrow(ahead))
+
+    def _is_arrow(self, ahead: int) -> bool:
+        first, second = self.tokens.peek(ahead), self.tokens.peek(ahead + 1)
+        return (first.kind, second.kind, second.offset) == ("<", "-", first.offset + 1)
+
+    def _infix(self, left: Formula | Term, kind: str, offset: int) -> Formula | Term:
         tokens = self.tokens
-        kind = tokens.next.kind
         level = _LEVELS[kind]
         if kind in ARITHMETIC:
             return Arithmetic(
@@ -98,7 +129,7 @@ class ExpressionReader:
             )
         if kind in COMPARISONS:
             term, links = self._as_term(left, offset), []
-            while tokens.next.kind in COMPARISONS:
+            while self._operator(term, _TIGHTEST if links else 0) in COMPARISONS:
                 links.append(Compare(tokens.take().kind, term, term := self._term(level + 1)))
             return links[0] if len(links) == 1 else And(tuple(links))
         operands = [self._as_formula(left, offset)]
@@ -106,7 +137,13 @@ class ExpressionReader:
             while tokens.accept(kind):
                 operands.append(self.formula(level + 1))
             return (And if kind == "&" else Or)(tuple(operands))
-        tokens.take()
+        if tokens.take().kind != kind:  # The arrow came as two tokens.
+            tokens.take()
+        if kind == "<-":
+            premise = self.formula(level + 1)
+            if tokens.next.kind == "->":
+                tokens.fail_at(tokens.next.offset, "'<-' and then '->' need parentheses")
+            return Implies(premise, operands[0])
         return (Implies if kind == "->" else Iff)(operands[0], self.formula(level))
 
     def _operand(self) -> Formula | Term:

@@ -30,6 +30,12 @@ class Formula(Node):
         """The names of the predicates in it, those of its guards included."""
         return frozenset(node.predicate for node in self.walk() if isinstance(node, Atom))
 
+    @cached_property
+    def guarded_predicates(self) -> frozenset[str]:
+        """The names of the predicates that it has within a quantifier with a guard."""
+        guarded = (n for n in self.walk() if isinstance(n, Quantified) and n.guard is not None)
+        return frozenset(name for node in guarded for name in node.predicates)
+
     def implies(self, conclusion: Formula) -> Implies:
         """``self -> conclusion``."""
         return Implies(self, as_formula(conclusion))

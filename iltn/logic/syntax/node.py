@@ -60,6 +60,14 @@ class Node:
     def _text(self) -> str:
         raise NotImplementedError
 
+    def __getstate__(self) -> dict[str, object]:
+        """Its fields, without what has been worked out from them."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 

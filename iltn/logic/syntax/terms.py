@@ -7,6 +7,7 @@ import math
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 from .names import quoted, suggestion
@@ -146,7 +147,10 @@ class Variable(Term):
                 f"variable {self.name} takes a Domain; give its rows when calling the knowledge "
                 f"base, as {self.name}=rows"
             )
-        vars(self)["free_variables"] = (self.name,)
+
+    @cached_property
+    def free_variables(self) -> tuple[str, ...]:
+        return (self.name,)
 
     def _text(self) -> str:
         return quoted(self.name)
