@@ -35,7 +35,7 @@ class PlanCache:
         self._attributes: dict[Hashable, str] = {}
         self._bytes: dict[Hashable, int] = {}
         self._made = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type[PlanCache], tuple[()]]:
         return PlanCache, ()  # Plans refer to the original's modules, so a copy makes its own.
@@ -99,14 +99,16 @@ class PlanCache:
     def _make(
         self, key: Hashable, specs: tuple[Spec, ...], build: Callable[[], Plan | QueryPlan]
     ) -> Any:
-        with ordinary_tensors():
-            plan = build()
-        facts = sum(len(spec.value) for spec in specs if spec.kind == "facts")
-        with self._lock:
+        with self._lock:  # Threads that want the same plan wait for the first.
+            if (plan := self._plans.get(key)) is not None:
+                return plan
+            with ordinary_tensors():
+                plan = build()
             while len(self._plans) >= MAX_PLANS or sum(self._bytes.values()) > MAX_PLAN_BYTES:
                 oldest = next(iter(self._plans))
                 vars(self).pop(self._attributes.pop(self._plans.pop(oldest), ""), None)
                 del self._bytes[oldest]
+            facts = sum(len(spec.value) for spec in specs if spec.kind == "facts")
             self._bytes[key] = plan.program.constant_bytes + 64 * facts
             return self._plans.setdefault(key, plan)
 
