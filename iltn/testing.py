@@ -37,7 +37,7 @@ from .logic import (
     parse,
     variables,
 )
-from .logic.semantics import as_semantics
+from .logic.algebra.semantics import as_semantics
 from .logic.syntax.names import suggestion
 
 __all__ = ["LAWS", "check_laws", "formulas"]

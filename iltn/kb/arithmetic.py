@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..logic import KnowledgeBase, Semantics, Signature
-from ..logic.constraint import Instance
+from ..logic.constraints.constraint import Instance
 from ..logic.devices import built_on_cpu
 from .scan import ALWAYS, FIRST_BELIEF, MOST_EDGES, NEVER, Edges, FixedScan
 from .variables import Variables, integer_rows, signature_of

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..logic import KnowledgeBase, Signature
-from ..logic.constraint import Instance
+from ..logic.algebra.semiring import Semiring
+from ..logic.constraints.constraint import Instance
 from ..logic.devices import built_on_cpu
-from ..logic.semiring import Semiring
 from .scan import ALWAYS, FIRST_BELIEF, NEVER, Edges, Scan
 
 Cage = tuple[str, int, Sequence[Sequence[int]]]

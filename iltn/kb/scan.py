@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..logic import Factor
-from ..logic.constraint import Instance
-from ..logic.semiring import LOG, POSSIBILITY, PROBABILITY, Semiring
+from ..logic.algebra.semiring import LOG, POSSIBILITY, PROBABILITY, Semiring
+from ..logic.constraints.constraint import Instance
 
 # Edges read their weight from a row that starts with these two, and then holds the beliefs.
 NEVER, ALWAYS, FIRST_BELIEF = 0, 1, 2

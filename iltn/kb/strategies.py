@@ -14,13 +14,13 @@ import torch
 from torch import Tensor
 
 from ..logic import Constraint, Signature
-from ..logic.constraint import Instance
+from ..logic.algebra.semiring import PROBABILITY, safe_log
+from ..logic.constraints.constraint import Instance
 from ..logic.devices import widest
-from ..logic.semiring import PROBABILITY, safe_log
 from .cages import Cages
 
 if TYPE_CHECKING:
-    from ..logic.semantics import Semantics
+    from ..logic.algebra.semantics import Semantics
 
 
 class Strategy(Constraint):

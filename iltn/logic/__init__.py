@@ -1,16 +1,16 @@
 """First-order logic on tensors: formulas, their semantics and groundings, and knowledge bases."""
 
-from .constraint import Constraint, Signature
-from .counts import Counts
-from .factor import Factor
+from .algebra.semantics import Boolean, Godel, Log, Lukasiewicz, Product, Semantics
+from .audit.report import Counterexample, Report, RuleReport
+from .constraints.constraint import Constraint, Signature
+from .constraints.counts import Counts
+from .constraints.factor import Factor
+from .engine.scene import RuleScene, Scene, TruthTable
 from .groundings import Classifier, Facts, GroundingError, Logits, LogProbs
 from .knowledge import KnowledgeBase
 from .networks import MLP, LearnedWeight, Similarity
 from .parser import parse
-from .report import Counterexample, Report, RuleReport
 from .satisfaction import Satisfaction
-from .scene import RuleScene, Scene, TruthTable
-from .semantics import Boolean, Godel, Log, Lukasiewicz, Product, Semantics
 from .syntax.formulas import (
     And,
     Atom,

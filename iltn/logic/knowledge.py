@@ -12,16 +12,16 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .audit import audit
-from .constraint import Constraint
+from .algebra.semantics import Product, Semantics, as_semantics
+from .audit.check import audit
+from .audit.report import Report
+from .constraints.constraint import Constraint
 from .engine.inputs import Inputs, describe, require_known
+from .engine.plan_cache import PlanCache
+from .engine.scene import Scene, TruthTable
 from .groundings import Stored, store, unwrap
 from .networks import LearnedWeight
-from .plan_cache import PlanCache
-from .report import Report
 from .satisfaction import Satisfaction
-from .scene import Scene, TruthTable
-from .semantics import Product, Semantics, as_semantics
 from .syntax.formulas import Formula, Predicate, as_exponent
 from .syntax.names import suggestion
 from .syntax.terms import Domain

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor, nn
 
-from .means import Axes, power_mean
+from .algebra.means import Axes, power_mean
 
 _CACHED_ENTRIES = 2**19
 

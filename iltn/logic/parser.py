@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from .algebra.semantics import Semantics, as_semantics
 from .knowledge import KnowledgeBase
-from .semantics import Semantics, as_semantics
 from .syntax.formulas import as_exponent
 from .syntax.tokens import ParseError
 from .text import RuleFile

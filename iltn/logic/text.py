@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from .constraint import Constraint, Signature
-from .counts import Counts
+from .algebra.semantics import Semantics, as_semantics
+from .constraints.constraint import Constraint, Signature
+from .constraints.counts import Counts
 from .networks import LearnedWeight
-from .semantics import Semantics, as_semantics
 from .syntax.expressions import ExpressionReader
 from .syntax.formulas import Atom, Formula, Not, Predicate, as_exponent
 from .syntax.names import numeral, quoted, suggestion

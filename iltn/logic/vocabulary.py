@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from .constraint import Constraint, Signature
+from .constraints.constraint import Constraint, Signature
 from .syntax.formulas import Atom, Formula, Predicate, Quantified, as_formula
 from .syntax.terms import Apply, Constant, Domain, Term, Variable
 

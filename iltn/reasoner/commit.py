@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
-from ..logic.scalars import scalar
+from ..logic.algebra.scalars import scalar
 from .layout import Layout
 from .problem import Problem
 

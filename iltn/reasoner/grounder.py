@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..logic import Constraint, KnowledgeBase, Signature
-from ..logic.constraint import Instance, flat_batch
+from ..logic.constraints.constraint import Instance, flat_batch
 from ..logic.engine.padding import guarded_predicates
 from ..logic.modes import ordinary_tensors, pinned, run_while_compiling
 from .given import Given, GivenBatch

@@ -19,7 +19,7 @@ from .network import GroundRule
 from .normal_form import Gate, Leaf, NormalForm
 
 if TYPE_CHECKING:
-    from ..logic.scene import RuleScene
+    from ..logic.engine.scene import RuleScene
 
 MOST_LITERALS = 1 << 26
 # Search grounds a clause with more bindings than this only as its answers break it.

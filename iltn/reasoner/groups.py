@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..logic.scalars import one_minus, scalar
-from ..logic.semiring import MESSAGE_FLOOR
+from ..logic.algebra.scalars import one_minus, scalar
+from ..logic.algebra.semiring import MESSAGE_FLOOR
 from .incidence import Incidence, Indices, Mask, occurring
 from .layout import FALSE, TRUE
 

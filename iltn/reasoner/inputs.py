@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..logic import KnowledgeBase, Logits, Predicate, Signature
-from ..logic.constraint import flat_batch
+from ..logic.constraints.constraint import flat_batch
 from ..logic.devices import moved_to
 from ..logic.engine.padding import guarded_predicates
 from ..logic.groundings import unwrap

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from ..logic import Signature
+from ..logic.algebra.scalars import one_minus
 from ..logic.engine.scales import without_hard_rows
 from ..logic.modes import looking_is_free
-from ..logic.scalars import one_minus
 
 TRUE, FALSE = 0, 1
 

@@ -58,12 +58,12 @@ class GroundRule:
 
     @classmethod
     def of_clause(
-        cls, name: str, literals: Sequence[tuple[str, int, bool]] | None, layout: Layout
+        cls, name: str, literals: Sequence[tuple[str, int]] | None, layout: Layout
     ) -> GroundRule | None:
         """A clause over open atoms needs no joins, which matters when there are thousands."""
-        if not literals or any(predicate not in layout.spans for predicate, _, _ in literals):
+        if not literals or any(predicate not in layout.spans for predicate, _ in literals):
             return None
-        distinct = {2 * (layout.spans[p][0] + index) + (not sign) for p, index, sign in literals}
+        distinct = {2 * layout.spans[p][0] + literal for p, literal in literals}
         literal = np.array(sorted(distinct), dtype=np.int64)
         clause = Groups(np.zeros_like(literal), literal, np.ones(1, dtype=np.int64))
         return cls(name, limits=[clause.negated()], clauses=[clause])

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..logic import Constraint, KnowledgeBase
-from ..logic.constraint import Instance
+from ..logic.constraints.constraint import Instance
 from ..logic.modes import host_may_look
 from .given import GivenBatch
 from .layout import FALSE, TRUE, Layout

@@ -36,11 +36,11 @@ from iltn.logic import (
     Variable,
     exists,
     forall,
-    means,
     paired,
     parse,
 )
-from iltn.logic import semantics as connectives
+from iltn.logic.algebra import means
+from iltn.logic.algebra import semantics as connectives
 from iltn.logic.engine import chunks, reduction, scales, selection
 from iltn.logic.engine import rules as lowering
 from iltn.logic.syntax.terms import Apply, Arithmetic, Number

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..means import Axes, Mean
+from ..algebra.means import Axes, Mean
 from ..modes import pull_back
 from .program import Program
 from .values import common_shape

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 
 import torch
 
-from ..constraint import Constraint, Signature
-from ..counts import Counts
-from ..semantics import Semantics
-from ..syntax.formulas import And, Atom, Formula, Implies, Not, Or
+from ..algebra.semantics import Semantics
+from ..constraints.constraint import Constraint, Signature
+from ..constraints.counts import Counts
+from ..syntax.formulas import Atom, Formula, Implies
+from ..syntax.normal_form import flatten
 from ..vocabulary import naming
 from .layout import Layout
 
@@ -18,9 +19,6 @@ from .layout import Layout
 LEAST_CLAUSES = 8
 #: With more literals than this, a rule's work outweighs its calls to torch.
 FEW_LITERALS = 2**11
-
-#: A predicate, the flat index of one of its atoms, and whether that is not negated.
-Literal = tuple[str, int, bool]
 
 
 class FuzzyClauses(Counts):
@@ -39,9 +37,9 @@ def clause_tables(
     found: dict[str, dict[str, list[int]]] = defaultdict(dict)
     for name, formula in formulas.items():
         with naming(name):
-            literals = fixed_clause(layout, formula, classical=not semantics.residuated)
+            literals = fixed_clause(layout, formula, (Implies,) if semantics.residuated else ())
         if literals and len(formula.predicates) == 1:
-            signed = [index + 1 if positive else -index - 1 for _, index, positive in literals]
+            signed = [(literal // 2 + 1) * (-1) ** (literal % 2) for _, literal in literals]
             found[min(formula.predicates)][name] = signed
     for predicate, clauses in found.items():
         if len(clauses) >= LEAST_CLAUSES:
@@ -69,26 +67,12 @@ def merged_counts(
 
 
 def fixed_clause(
-    layout: Layout, formula: Formula, positive: bool = True, *, classical: bool = True
-) -> list[Literal] | None:
-    """The literals of which the formula, or its negation, is the disjunction, if there are such.
-
-    An implication counts as a disjunction only if it is ``classical``.
-    """
-    match formula:
-        case Atom() if (index := layout.fixed_index(formula)) is not None:
-            return [(formula.predicate, index, positive)]
-        case Not(operand):
-            parts = [(operand, not positive)]
-        case Or(operands) | And(operands) if isinstance(formula, Or) == positive:
-            parts = [(operand, positive) for operand in operands]
-        case Implies(premise, conclusion) if positive and classical:
-            parts = [(premise, False), (conclusion, True)]
-        case _:
+    layout: Layout, formula: Formula, whole: tuple[type, ...] = ()
+) -> list[tuple[str, int]] | None:
+    """The predicate and the literal of each operand, if a formula is a clause over fixed atoms."""
+    literals = []
+    for atom, positive in flatten((formula, True), False, whole):
+        if not isinstance(atom, Atom) or (index := layout.fixed_index(atom)) is None:
             return None
-    joined: list[Literal] = []
-    for part, sign in parts:
-        if (literals := fixed_clause(layout, part, sign, classical=classical)) is None:
-            return None
-        joined += literals
-    return joined
+        literals.append((atom.predicate, 2 * index + (not positive)))
+    return literals

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..algebra.means import power
 from ..devices import full_precision, widest
-from ..means import power
 from .values import Axis, Value, arrange, union
 
 #: Above these exponents, products of powers underflow enough to matter in float32 and float64.

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..means import Axes, power_mean
+from ..algebra.means import Axes, power_mean
+from ..algebra.semantics import extreme_and_hits
 from ..modes import is_transformed
-from ..semantics import extreme_and_hits
 from .chunks import Assembly, chunk_size, spans
 from .values import common_shape
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..constraint import Constraint, Instance, Signature
+from ..algebra.semantics import Semantics
+from ..constraints.constraint import Constraint, Instance, Signature
 from ..groundings import Scale
-from ..semantics import Semantics
 from ..syntax.formulas import Formula
 from .padding import guarded_predicates, variables_read
 from .planner import Planner

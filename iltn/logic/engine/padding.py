@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..constraint import Constraint
+from ..constraints.constraint import Constraint
 from ..syntax.formulas import Atom, Formula, Quantified
 from ..vocabulary import naming, slots
 from .frames import Frame

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..semantics import Boolean, Semantics
+from ..algebra.semantics import Boolean, Semantics
 from ..syntax.formulas import (
     And,
     Atom,

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..algebra.semantics import Semantics
 from ..groundings import Scale
-from ..semantics import Semantics
 from ..syntax.formulas import Atom, Compare
 from ..syntax.terms import Apply, Arithmetic, Constant, Number, Term, Variable
 from ..vocabulary import Slot, slots

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..devices import widest_float
-from ..means import (
+from ..algebra.means import (
     Axes,
     Mean,
     Segments,
@@ -19,7 +18,8 @@ from ..means import (
     power_mean,
     unbounded_power_mean,
 )
-from ..semantics import Semantics
+from ..algebra.semantics import Semantics
+from ..devices import widest_float
 from .chunks import CPU_CHUNK, Reduction, reduce_in_chunks, require_time
 from .contraction import (
     MAX_P,

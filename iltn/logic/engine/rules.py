@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..constraint import Constraint, Instance, Signature, flat_batch
-from ..counts import Counts
+from ..algebra.means import SMALL, Axes, Mean
+from ..algebra.semantics import Semantics
+from ..constraints.constraint import Constraint, Instance, Signature, flat_batch
+from ..constraints.counts import Counts
 from ..devices import full_precision
 from ..groundings import GroundingError
-from ..means import SMALL, Axes, Mean
-from ..semantics import Semantics
 from ..syntax.formulas import Formula
 from ..vocabulary import naming
 from . import scales

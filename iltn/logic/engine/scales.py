@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, threshold
 
+from ..algebra.means import Axes, log_complement, log_power_mean
+from ..algebra.scalars import one_minus
+from ..algebra.semantics import Semantics
 from ..groundings import GroundingError, Scale
-from ..means import Axes, log_complement, log_power_mean
 from ..modes import looking_is_free
-from ..scalars import one_minus
-from ..semantics import Semantics
 
 _RANGES = {"truths": (0.0, 1.0), "logits": (-math.inf, math.inf), "log_probs": (-math.inf, 0.0)}
 #: On each scale, the number that stands for a truth of one half.

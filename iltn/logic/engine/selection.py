@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..syntax.formulas import Atom, Compare, Formula, Quantified
+from ..syntax.normal_form import Signed, flatten
 from ..syntax.terms import Apply, Arithmetic, Number, Variable
 from ..vocabulary import slots
 from . import sparse
@@ -16,7 +17,7 @@ from .reader import Reader
 from .values import Axis, Value, entries, union
 
 if TYPE_CHECKING:
-    from .planner import Literal, Planner
+    from .planner import Planner
 
 #: A mask is cheaper than a list of tuples if it keeps more than this share of them,
 DENSE = 0.25
@@ -24,14 +25,14 @@ DENSE = 0.25
 FEW = 2**14
 
 
-def conditions_of(planner: Planner, guard: Formula) -> list[Literal]:
+def conditions_of(planner: Planner, guard: Formula) -> list[Signed]:
     """A guard's conjuncts in the order in which they narrow, so each protects those after it."""
-    conditions = planner.conjuncts((guard, True))
+    conditions = flatten((guard, True), True)
     reader = planner.reader
-    return sorted(conditions, key=lambda c: (_may_be_undefined(c[0]), not is_sparse(reader, c)))
+    return sorted(conditions, key=lambda c: (may_be_undefined(c[0]), not is_sparse(reader, c)))
 
 
-def _may_be_undefined(condition: Formula) -> bool:
+def may_be_undefined(condition: Formula) -> bool:
     """Whether it divides by, or looks something up at, a computed value."""
     for node in condition.walk():
         divides = isinstance(node, Arithmetic) and node.operator in ("//", "%")
@@ -49,7 +50,7 @@ def apply_guard(planner: Planner, formula: Quantified, frame: Frame) -> Frame:
     return narrow(planner, formula, conditions_of(planner, formula.guard), frame)
 
 
-def narrow(planner: Planner, formula: Quantified, conditions: list[Literal], frame: Frame) -> Frame:
+def narrow(planner: Planner, formula: Quantified, conditions: list[Signed], frame: Frame) -> Frame:
     """Narrow a frame by some conditions of a quantifier's guard."""
     assert formula.guard is not None
     reader = planner.reader
@@ -57,10 +58,12 @@ def narrow(planner: Planner, formula: Quantified, conditions: list[Literal], fra
     # An einsum over the other variables beats gathering a row of them for every selected tuple.
     contracts = planner.multiplies and not {*formula.variables} <= {*formula.guard.free_variables}
     for condition in conditions:
-        if joined := join_facts(reader, condition, frame) or _solve(reader, condition, frame):
+        if joined := join_facts(reader, condition, frame) or solve_for_variable(
+            reader, condition, frame
+        ):
             frame = joined
             continue
-        mask = planner.crisp.literal(condition, frame)
+        mask = planner.crisp.signed(condition, frame)
         if isinstance(mask.data, Ref):
             many = entries(frame.axes.values()) > FEW
             selects = reader.host_sync and (costly or (many and not contracts))
@@ -75,9 +78,9 @@ def narrow(planner: Planner, formula: Quantified, conditions: list[Literal], fra
     return frame
 
 
-def is_sparse(reader: Reader, literal: Literal) -> bool:
-    """Whether a literal says that some tuple is among a relation's facts."""
-    formula, positive = literal
+def is_sparse(reader: Reader, signed: Signed) -> bool:
+    """Whether a formula says that some tuple is among a relation's facts."""
+    formula, positive = signed
     return (
         positive
         and isinstance(formula, Atom)
@@ -85,10 +88,10 @@ def is_sparse(reader: Reader, literal: Literal) -> bool:
     )
 
 
-def join_facts(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
+def join_facts(reader: Reader, signed: Signed, frame: Frame) -> Frame | None:
     """Narrow a frame to the tuples that are facts, without looking at any other tuple."""
-    atom = literal[0]
-    if not (is_sparse(reader, literal) and isinstance(atom, Atom)):
+    atom = signed[0]
+    if not (is_sparse(reader, signed) and isinstance(atom, Atom)):
         return None
     columns = reader.fact_columns(atom, frame)
     uses = [axis for column in columns for axis in column.axes]
@@ -112,9 +115,9 @@ def join_facts(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
     return frame.moved(reader, moves)
 
 
-def _solve(reader: Reader, literal: Literal, frame: Frame) -> Frame | None:
+def solve_for_variable(reader: Reader, signed: Signed, frame: Frame) -> Frame | None:
     """Narrow a frame by ``variable = term``: the term is computed, and no other value is tried."""
-    formula, positive = literal
+    formula, positive = signed
     if not isinstance(formula, Compare) or formula.operator != ("=" if positive else "!="):
         return None
     for variable, term in [(formula.left, formula.right), (formula.right, formula.left)]:

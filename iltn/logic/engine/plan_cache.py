@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .engine.inputs import Inputs
-from .engine.layout import VARYING, Layout, Setting, Spec
-from .engine.plans import Plan
-from .groundings import Facts, Reading
-from .modes import is_symbolic, ordinary_tensors, pinned, run_while_compiling
+from ..algebra.semantics import Semantics
+from ..groundings import Facts, Reading
+from ..modes import is_symbolic, ordinary_tensors, pinned, run_while_compiling
+from ..syntax.formulas import Formula
+from ..vocabulary import Vocabulary
+from .inputs import Inputs
+from .layout import VARYING, Layout, Setting, Spec
+from .plans import Plan
 from .query import Query, QueryPlan
-from .semantics import Semantics
-from .syntax.formulas import Formula
-from .vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from .knowledge import KnowledgeBase
+    from ..knowledge import KnowledgeBase
 
 MAX_PLANS, MAX_PLAN_BYTES = 256, 2**28
 #: What the planner takes a size to be that the compiler has left open.

@@ -11,9 +11,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
-from .engine.layout import Sort
-from .syntax.formulas import And, Atom, Exists, Forall, Formula, Iff, Implies, Junction, Not, Truth
-from .syntax.terms import Variable
+from ..engine.layout import Sort
+from ..syntax.formulas import And, Atom, Exists, Forall, Formula, Iff, Implies, Junction, Not, Truth
+from ..syntax.terms import Variable
 
 #: Bounds on the work for one audit: suspects, clauses for each, and clauses of one formula.
 MAX_SUSPECTS, MAX_CLAUSES, MAX_EXPANSION = 20, 20_000, 64

@@ -7,7 +7,7 @@ import functools
 import torch
 from torch import Tensor
 
-from .modes import ordinary_tensors
+from ..modes import ordinary_tensors
 
 
 def scalar(number: float, like: Tensor) -> Tensor | float:

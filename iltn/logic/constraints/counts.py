@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ..algebra.semiring import LOG, PROBABILITY, Semiring, floored, smoothed
+from ..algebra.tally import Tally
+from ..devices import default_device
+from ..modes import looking_is_free
 from .constraint import Constraint, Instance, Signature
-from .devices import default_device
-from .modes import looking_is_free
-from .semiring import LOG, PROBABILITY, Semiring, floored, smoothed
-from .tally import Tally
 
 if TYPE_CHECKING:
-    from .semantics import Semantics
+    from ..algebra.semantics import Semantics
 
 #: A group of up to this many literals is quicker one literal at a time than as a tree.
 _SHORT = 32

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from .devices import default_device
-from .modes import KeepsConstants
+from ..devices import default_device
+from ..modes import KeepsConstants
 
 if TYPE_CHECKING:
-    from .semantics import Semantics
+    from ..algebra.semantics import Semantics
 
 Instance = tuple[Tensor, ...]
 

@@ -9,7 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from .modes import looking_is_free
+from ..modes import looking_is_free
 from .scalars import scalar
 
 #: Up to this many entries, a call to torch costs more than the work that it does.

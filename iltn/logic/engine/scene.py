@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .constraint import Constraint
-from .engine import calls
-from .engine.clauses import Literal, fixed_clause
-from .engine.frames import Frame
-from .engine.inputs import Inputs
-from .engine.layout import Layout
-from .engine.padding import variables_read
-from .engine.plain import Evaluator
-from .engine.planner import Planner
-from .engine.plans import program_for
-from .engine.program import Ref, steps_behind
-from .engine.reader import Reader
-from .engine.values import Axis, Value
-from .semantics import Semantics
-from .syntax.formulas import Atom, Formula
-from .syntax.names import suggestion
-from .vocabulary import Vocabulary, naming, slots
+from ..algebra.semantics import Semantics
+from ..constraints.constraint import Constraint
+from ..syntax.formulas import Atom, Formula
+from ..syntax.names import suggestion
+from ..vocabulary import Vocabulary, naming, slots
+from . import calls
+from .clauses import fixed_clause
+from .frames import Frame
+from .inputs import Inputs
+from .layout import Layout
+from .padding import variables_read
+from .plain import Evaluator
+from .planner import Planner
+from .plans import program_for
+from .program import Ref, steps_behind
+from .reader import Reader
+from .values import Axis, Value
 
 
 class TruthTable(NamedTuple):
@@ -67,7 +67,7 @@ class Scene:
             raise KeyError(f"no formula is called {name!r}{suggestion(name, self.rules)}")
         return RuleScene(self, name, rule)
 
-    def fixed_clause(self, name: str) -> list[Literal] | None:
+    def fixed_clause(self, name: str) -> list[tuple[str, int]] | None:
         """A rule's literals, each ``(predicate, flat index, positive)``, if it is just a clause."""
         rule = self.rules[name]
         with naming(name):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from .engine.inputs import Inputs
-from .engine.plans import program_for
+from ..algebra.semantics import Semantics
+from ..syntax.formulas import Exists, Formula, as_formula
+from ..syntax.terms import Variable
+from ..text import read_open_formula
+from ..vocabulary import Vocabulary
+from .inputs import Inputs
+from .plans import program_for
 from .scene import Scene
-from .semantics import Semantics
-from .syntax.formulas import Exists, Formula, as_formula
-from .syntax.terms import Variable
-from .text import read_open_formula
-from .vocabulary import Vocabulary
 
 
 class Query:

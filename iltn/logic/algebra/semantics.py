@@ -10,6 +10,8 @@ from typing import ClassVar, Literal
 import torch
 from torch import Tensor
 
+from ..modes import is_plain_eager, may_differentiate
+from ..syntax.names import suggestion
 from .means import (
     SMALL,
     Axes,
@@ -19,10 +21,8 @@ from .means import (
     power_mean,
     unbounded_power_mean,
 )
-from .modes import is_plain_eager, may_differentiate
 from .scalars import one_minus
 from .semiring import safe_log
-from .syntax.names import suggestion
 
 Law = Literal["complement", "de_morgan", "power_means", "product", "min_max"]
 #: The numbers that the operators work on: truths, their logarithms, or Booleans.

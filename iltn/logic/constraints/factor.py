@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from ..algebra.semiring import floored, safe_log, smoothed
+from ..devices import default_device, widest
 from .constraint import Constraint, Instance, Signature
-from .devices import default_device, widest
-from .semiring import floored, safe_log, smoothed
 
 if TYPE_CHECKING:
-    from .semantics import Semantics
+    from ..algebra.semantics import Semantics
 
 #: The most joint values of the variables that one scope repeats.
 MOST_CASES = 2**16

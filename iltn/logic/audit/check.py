@@ -9,25 +9,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .constraint import Constraint
+from ..algebra.semantics import Boolean, Product, Semantics
+from ..constraints.constraint import Constraint
+from ..devices import widest_float
+from ..engine.batching import RULES
+from ..engine.chunks import CPU_CHUNK, require_time, spans
+from ..engine.frames import Frame
+from ..engine.layout import Sort
+from ..engine.one_of import one_of_rules
+from ..engine.planner import Planner
+from ..engine.program import Program, split_kernel
+from ..engine.reduction import Averager, Region
+from ..engine.rules import lower_constraint, lower_rules, merged_rules
+from ..engine.scene import Scene
+from ..engine.selection import apply_guard
+from ..engine.values import Axis, Value, common_shape, entries
+from ..syntax.formulas import And, Exists, Forall, Formula, Implies, Truth
+from ..syntax.normal_form import flatten
+from ..vocabulary import naming
 from .contradictions import find_contradictions
-from .devices import widest_float
-from .engine.batching import RULES
-from .engine.chunks import CPU_CHUNK, require_time, spans
-from .engine.frames import Frame
-from .engine.layout import Sort
-from .engine.one_of import one_of_rules
-from .engine.planner import Planner
-from .engine.program import Program, split_kernel
-from .engine.reduction import Averager, Region
-from .engine.rules import lower_constraint, lower_rules, merged_rules
-from .engine.selection import apply_guard
-from .engine.values import Axis, Value, common_shape, entries
 from .report import Counterexample, Report, RuleReport
-from .scene import Scene
-from .semantics import Boolean, Product, Semantics
-from .syntax.formulas import And, Exists, Forall, Formula, Implies, Truth
-from .vocabulary import naming
 
 #: How many counterexamples are kept for each rule.
 WORST = 5
@@ -111,9 +112,9 @@ def _inspect_formulas(
         frame, axes = ranker.bind(body, frame)
         frame, own, body = apply_guard(ranker, body, frame), own + axes, body.body
     frame = ranker.support((body, False), frame)
-    broken = crisp.literal((body, False), frame)
+    broken = crisp.signed((body, False), frame)
     if own:
-        parts = [broken, *[crisp.literal(part, frame) for part in crisp.conjuncts((body, False))]]
+        parts = [broken, *[crisp.signed(part, frame) for part in flatten((body, False), True)]]
         ones, *factors = (
             reader.pointwise(Tensor.to, part, widest_float(reader.device)) for part in parts
         )

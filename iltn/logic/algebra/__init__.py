@@ -1,0 +1,1 @@
+"""What truths can be combined by: semantics, means and semirings."""
