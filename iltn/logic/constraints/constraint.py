@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..devices import default_device
 from ..modes import KeepsConstants
+from .literals import Decomposition, Literals
 
 if TYPE_CHECKING:
     from ..algebra.semantics import Semantics
@@ -74,6 +75,10 @@ class Constraint(KeepsConstants):
             of it has.
     """
 
+    #: Whether it follows from the other rules of its knowledge base, as a solving strategy does.
+    #: It then helps propagation, and is left out wherever only the valid answers matter.
+    redundant = False
+
     def __init__(self, signature: Signature, given: Mapping[str, int] | None = None) -> None:
         super().__init__()
         self.signature = signature
@@ -124,7 +129,7 @@ class Constraint(KeepsConstants):
 
         It must keep every value that some valid answer uses. Once all atoms are decided and a
         ground constraint is broken, it must remove one of that constraint's values, unless the
-        constraint follows from other rules of its knowledge base.
+        constraint is redundant.
         """
         raise NotImplementedError
 
@@ -134,3 +139,16 @@ class Constraint(KeepsConstants):
         ``None`` means that this constraint only rules values out.
         """
         return None
+
+    def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
+        """Write it as counts and gates, for exact inference and for other solvers.
+
+        Args:
+            atoms: The positive literal of each atom, ``[*shape]``.
+            into: The ground program.
+            instance: What :meth:`prepare` gave. What differs between samples goes to ``into.given``.
+
+        Returns:
+            False, with nothing written, if it has no such form or only one that is too large.
+        """
+        return False

@@ -1,0 +1,203 @@
+"""Writing a ground program, a table of rows at a time."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..logic import Constraint
+from ..logic.constraints.literals import (
+    FALSE,
+    TRUE,
+    Bound,
+    Indices,
+    LiteralRows,
+    Literals,
+    Ragged,
+)
+from ..logic.modes import host_may_look
+from .atoms import Atoms
+from .program import CountTable, Program
+from .simplify import Simplified, row_count, simplified
+
+#: The most literals that one rule may ground to.
+MOST_LITERALS = 1 << 26
+#: Equal gates are looked for among this many, past which the search would outweigh the gates.
+_REMEMBERED_GATES = 1 << 20
+
+
+class Builder:
+    """The :class:`~iltn.logic.constraints.literals.Decomposition` that makes a :class:`Program`.
+
+    Args:
+        atoms: The open atoms.
+        general: Keep an atom for a given truth that has a batch axis, even where all samples
+            agree, so that the program serves other batches too.
+    """
+
+    def __init__(self, atoms: Atoms, general: bool = False) -> None:
+        self.atoms, self.general = atoms, general
+        self.factors: dict[str, Constraint] = {}
+        self.members: dict[tuple[str, str], Sequence[str]] = {}
+        self.partial: set[str] = set()
+        self.rule, self._spent = "", 0
+        self._counts: list[CountTable] = []
+        self._gates: list[CountTable] = []
+        self._known_gates: dict[tuple[int, int | None], dict[bytes, int]] = defaultdict(dict)
+        self._given: list[tuple[int, Tensor]] = []
+        # For each atom past the open ones, its level as a gate, or 0 if it is given.
+        self._levels = array("i")
+
+    def begin(self, rule: str) -> None:
+        """What is written from now on belongs to this rule."""
+        self.rule, self._spent = rule, 0
+
+    def afford(self, literals: int) -> None:
+        """Refuse a rule that this many more literals would take past the limit."""
+        if self._spent + literals > MOST_LITERALS:
+            raise ValueError(
+                f"it is too large to reason with: it has {self._spent + literals:,} ground "
+                f"literals or more, and the limit is {MOST_LITERALS:,}. Narrow its variables with "
+                "a given relation or a guard"
+            )
+
+    def require(
+        self,
+        rows: LiteralRows,
+        at_least: Bound = 1,
+        at_most: Bound | None = None,
+        *,
+        binding: Mapping[str, Indices] | None = None,
+        cost: Indices | None = None,
+    ) -> None:
+        """In each row, so many literals must hold, or with a ``cost`` should."""
+        for part in self._simplified(rows, at_least, at_most):
+            table = self._table(part, binding)
+            self.add(table if cost is None else replace(table, cost=cost[part.rows]))
+
+    def add(self, table: CountTable) -> None:
+        """Take hard or soft rows that are already in their simplest form."""
+        self._counts.append(table)
+
+    def gate(
+        self,
+        rows: LiteralRows,
+        at_least: Bound = 1,
+        at_most: Bound | None = None,
+        *,
+        binding: Mapping[str, Indices] | None = None,
+    ) -> Literals:
+        """For each row, a literal that holds just when so many of the row's literals do."""
+        outputs = np.full(row_count(rows), TRUE, dtype=np.int32)
+        for part in self._simplified(rows, at_least, at_most):
+            width = part.literals.shape[1]
+            # "All" and "none" are negated clauses, so that equal gates look alike.
+            negated = width > 1 and (part.at_least == width or part.at_most == 0)
+            if negated:
+                part = Simplified(part.rows, part.literals ^ (part.at_most != 0), 1, None)
+            if width < 2:
+                outputs[part.rows] = part.literals[:, 0] if width else FALSE
+            else:
+                outputs[part.rows] = 2 * self._outputs(part, binding) + negated
+        return outputs
+
+    def given(self, truths: Tensor) -> Literals:
+        """A literal for each row of ``truths [rows, B or 1]``: a constant where that is certain."""
+        literals = np.zeros(len(truths), dtype=np.int32)
+        kept = truths.requires_grad or (self.general and truths.stride(1) and truths.shape[1] != 1)
+        if not kept and host_may_look(truths.device):
+            certain = torch.stack([(truths == 1).all(1), (truths == 0).all(1)]).cpu().numpy()
+            literals[certain[0]], literals[certain[1]] = TRUE, FALSE
+        varying = np.flatnonzero(literals == 0)
+        if len(varying) < len(truths):
+            truths = truths.index_select(0, torch.from_numpy(varying).to(truths.device))
+        if len(varying):
+            self._given.append((self._new_atoms(len(varying), 0), truths))
+            literals[varying] = 2 * (self._given[-1][0] + np.arange(len(varying)))
+        return literals
+
+    def finish(self) -> tuple[Program, list[Tensor]]:
+        """The program, without the atoms that nothing reads, and the truths of its given atoms."""
+        start, tables, truths = self.atoms.count, self._counts, []
+        size = given = start
+        if self._levels:
+            used = np.zeros(start + len(self._levels), dtype=bool)
+            for table in self._counts:
+                used[table.literals >> 1] = True
+            for table in reversed(self._gates):
+                used[table.literals[used[_output_span(table)]] >> 1] = True
+            number = np.arange(len(used), dtype=np.int32)
+
+            def renumber(span: slice) -> Indices:
+                nonlocal size
+                rows = np.flatnonzero(used[span])
+                number[span.start + rows], size = size + np.arange(len(rows)), size + len(rows)
+                return rows
+
+            for first, values in self._given:
+                rows = renumber(slice(first, first + len(values)))
+                truths.append(values.index_select(0, torch.from_numpy(rows).to(values.device)))
+            given, gates = size, []
+            for table in sorted(self._gates, key=lambda table: (table.level, *table_kind(table))):
+                if len(rows := renumber(_output_span(table))):
+                    binding = {name: column[rows] for name, column in table.binding.items()}
+                    literals, output = table.literals[rows], size - len(rows)
+                    gates.append(replace(table, literals=literals, binding=binding, output=output))
+            tables = gates + self._counts
+            for table in tables:
+                table.literals[:] = np.sort(2 * number[table.literals >> 1] + (table.literals & 1))
+        parts = tables, self.factors, self.members, frozenset(self.partial)
+        return Program(self.atoms, given - start, size, *parts), truths
+
+    def _simplified(
+        self, rows: LiteralRows, at_least: Bound, at_most: Bound | None
+    ) -> list[Simplified]:
+        self.afford((rows.literals if isinstance(rows, Ragged) else rows).size)
+        parts = list(simplified(rows, at_least, at_most, self.atoms))
+        self._spent += sum(part.literals.size for part in parts)
+        return parts
+
+    def _table(self, part: Simplified, binding: Mapping[str, Indices] | None) -> CountTable:
+        columns = {name: column[part.rows] for name, column in (binding or {}).items()}
+        return CountTable(self.rule, part.literals, part.at_least, part.at_most, columns)
+
+    def _outputs(self, part: Simplified, binding: Mapping[str, Indices] | None) -> Indices:
+        """The output atom of each row's gate, which is made unless an equal one exists."""
+        first = self.atoms.count + len(self._levels)
+        outputs = first + np.arange(len(part.rows))
+        if len(self._levels) + len(outputs) <= _REMEMBERED_GATES:
+            known, rows = self._known_gates[part.at_least, part.at_most], part.literals
+            offset = first - len(known)
+            keys = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel().tolist()
+            outputs = np.array([known.setdefault(key, offset + len(known)) for key in keys])
+            atoms, places = np.unique(outputs, return_index=True)
+            new = places[atoms >= first]
+            part = part._replace(rows=part.rows[new], literals=rows[new])
+        if len(part.rows):
+            inner = (part.literals[part.literals >= 2 * self.atoms.count] >> 1) - self.atoms.count
+            level = 1 + int(np.asarray(self._levels)[inner].max(initial=0))
+            self._new_atoms(len(part.rows), level)
+            self._gates.append(replace(self._table(part, binding), output=first, level=level))
+        return outputs
+
+    def _new_atoms(self, count: int, level: int) -> int:
+        self._levels.extend(array("i", [level]) * count)
+        return self.atoms.count + len(self._levels) - count
+
+
+def table_kind(table: CountTable) -> tuple[int, int, int]:
+    """Equal for tables that one kernel can take together: their bounds, and roughly their width."""
+    width = table.literals.shape[1]
+    at_most = -1 if table.at_most is None else table.at_most
+    return table.at_least, at_most, (width - 1).bit_length()
+
+
+def _output_span(gates: CountTable) -> slice:
+    assert gates.output is not None
+    return slice(gates.output, gates.output + len(gates))
