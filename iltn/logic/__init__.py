@@ -5,10 +5,10 @@ from .audit.report import Counterexample, Report, RuleReport
 from .constraints.constraint import Constraint, Signature
 from .constraints.counts import Counts
 from .constraints.factor import Factor
-from .engine.scene import RuleScene, Scene, TruthTable
+from .engine.scene import TruthTable
 from .groundings import Classifier, Facts, GroundingError, Logits, LogProbs
 from .knowledge import KnowledgeBase
-from .networks import MLP, LearnedWeight, Similarity
+from .networks import MLP, LearnedCost, LearnedWeight, Similarity
 from .parser import parse
 from .satisfaction import Satisfaction
 from .syntax.formulas import (
@@ -25,6 +25,13 @@ from .syntax.formulas import (
     Predicate,
     Quantified,
     Truth,
+)
+from .syntax.quantifiers import (
+    Counting,
+    at_least,
+    at_most,
+    between,
+    exactly,
     exists,
     forall,
     paired,
@@ -42,6 +49,7 @@ __all__ = [
     "Constant",
     "Constraint",
     "Counterexample",
+    "Counting",
     "Counts",
     "Domain",
     "Exists",
@@ -55,6 +63,7 @@ __all__ = [
     "Iff",
     "Implies",
     "KnowledgeBase",
+    "LearnedCost",
     "LearnedWeight",
     "Log",
     "LogProbs",
@@ -68,9 +77,7 @@ __all__ = [
     "Quantified",
     "Report",
     "RuleReport",
-    "RuleScene",
     "Satisfaction",
-    "Scene",
     "Semantics",
     "Signature",
     "Similarity",
@@ -78,6 +85,10 @@ __all__ = [
     "Truth",
     "TruthTable",
     "Variable",
+    "at_least",
+    "at_most",
+    "between",
+    "exactly",
     "exists",
     "forall",
     "paired",

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
-import numbers
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
@@ -20,10 +18,9 @@ from .engine.inputs import Inputs, describe, require_known
 from .engine.plan_cache import PlanCache
 from .engine.scene import Scene, TruthTable
 from .groundings import Stored, store, unwrap
-from .networks import LearnedWeight
+from .options import Cost, Weight, as_cost, as_weight
 from .satisfaction import Satisfaction
 from .syntax.formulas import Formula, Predicate, as_exponent
-from .syntax.names import suggestion
 from .syntax.terms import Domain
 from .text import write_rules
 from .vocabulary import Vocabulary
@@ -51,6 +48,8 @@ class KnowledgeBase(nn.Module):
         p: The exponent of the quantifiers' means, from 1 to ``inf``, which gives min and max.
             The default is 2, and 1 under log semantics.
         weights: For some rules a number or a :class:`LearnedWeight`. The others weigh 1.
+        costs: The soft rules, each with what one broken instance of it costs, in nats: a number,
+            a :class:`LearnedCost`, or a term over the variables of its leading ``forall``.
         declarations: Domains and predicates beyond those that the formulas carry.
 
     Attributes:
@@ -67,7 +66,8 @@ class KnowledgeBase(nn.Module):
         *,
         semantics: str | Semantics | None = None,
         p: float | None = None,
-        weights: Mapping[str, float | LearnedWeight] | None = None,
+        weights: Mapping[str, Weight] | None = None,
+        costs: Mapping[str, Cost] | None = None,
         declarations: Iterable[Domain | Predicate] = (),
     ) -> None:
         super().__init__()
@@ -80,23 +80,27 @@ class KnowledgeBase(nn.Module):
         self._p = None if p is None else as_exponent(p)
         self.host_sync = True
         self.groundings = nn.ModuleDict()
-        self._adopt(rules, weights or {}, Vocabulary(rules, declarations))
+        costs = {name: as_cost(name, cost, rules) for name, cost in (costs or {}).items()}
+        self._adopt(rules, weights or {}, costs, Vocabulary(rules, declarations, costs=costs))
         self.register_buffer("_placement", torch.empty(0), persistent=False)
 
     def _adopt(
         self,
         rules: Mapping[str, Rule],
-        weights: Mapping[str, float | LearnedWeight],
+        weights: Mapping[str, Weight],
+        costs: Mapping[str, Cost],
         vocabulary: Vocabulary,
     ) -> None:
         self._rules, self.vocabulary = dict(rules), vocabulary
         # Apart, so that many different queries do not push out the plans of the rules.
         self._plans, self._query_plans = PlanCache(), PlanCache()
-        self._weights = {name: _as_weight(name, w, rules) for name, w in weights.items()}
+        self._weights = {name: as_weight(name, w, rules) for name, w in weights.items()}
         self.constraints = nn.ModuleList(r for r in rules.values() if isinstance(r, Constraint))
         self.learned_weights = nn.ModuleList(
             w for w in weights.values() if isinstance(w, nn.Module)
         )
+        self._costs = dict(costs)
+        self.learned_costs = nn.ModuleList(c for c in costs.values() if isinstance(c, nn.Module))
 
     @property
     def rules(self) -> Mapping[str, Rule]:
@@ -104,9 +108,14 @@ class KnowledgeBase(nn.Module):
         return MappingProxyType(self._rules)
 
     @property
-    def weights(self) -> Mapping[str, float | LearnedWeight]:
+    def weights(self) -> Mapping[str, Weight]:
         """The weights that were given, by the rule's name."""
         return MappingProxyType(self._weights)
+
+    @property
+    def costs(self) -> Mapping[str, Cost]:
+        """The soft rules by name, each with the cost of one broken instance."""
+        return MappingProxyType(self._costs)
 
     @property
     def semantics(self) -> Semantics:
@@ -164,7 +173,7 @@ class KnowledgeBase(nn.Module):
         return Satisfaction(value, loss, truths, errors, plan.rows)
 
     def holds(self, /, **groundings: Any) -> Tensor:
-        """Whether every rule holds exactly, as Booleans ``[*batch]``. See :meth:`check`."""
+        """Whether every hard rule holds exactly, as Booleans ``[*batch]``. See :meth:`check`."""
         inputs = self._inputs(groundings, self.vocabulary)
         program = self._plans.find(self, inputs, exact=True).program
         with torch.no_grad():
@@ -203,14 +212,14 @@ class KnowledgeBase(nn.Module):
     def with_semantics(self, semantics: str | Semantics, p: float | None = None) -> KnowledgeBase:
         """The same rules and the very same groundings, under another semantics."""
         other = KnowledgeBase(semantics=semantics, p=self._p if p is None else p)
-        other._adopt(self._rules, self._weights, self.vocabulary)
+        other._adopt(self._rules, self._weights, self._costs, self.vocabulary)
         return other._sharing(self)
 
     def __add__(self, other: KnowledgeBase) -> KnowledgeBase:
         """The rules of both. A name that is taken gets a suffix: ``rows``, ``rows_2``."""
         if not isinstance(other, KnowledgeBase):
             return NotImplemented
-        rules, weights = dict(self._rules), dict(self._weights)
+        rules, weights, costs = dict(self._rules), dict(self._weights), dict(self._costs)
         for name, rule in other._rules.items():
             suffixed = (f"{name}_{number}" for number in itertools.count(2))
             free = (new for new in suffixed if new not in rules and new not in other._rules)
@@ -218,9 +227,12 @@ class KnowledgeBase(nn.Module):
             rules[new] = rule
             if name in other._weights:
                 weights[new] = other._weights[name]
+            if name in other._costs:
+                costs[new] = other._costs[name]
         semantics = _agreed("semantics", self._semantics, other._semantics)
         both = KnowledgeBase(semantics=semantics, p=_agreed("p", self._p, other._p))
-        both._adopt(rules, weights, Vocabulary({}, bases=[self.vocabulary, other.vocabulary]))
+        vocabulary = Vocabulary({}, bases=[self.vocabulary, other.vocabulary])
+        both._adopt(rules, weights, costs, vocabulary)
         return both._sharing(other)._sharing(self)
 
     def __radd__(self, zero: int) -> KnowledgeBase:
@@ -229,7 +241,9 @@ class KnowledgeBase(nn.Module):
 
     def __str__(self) -> str:
         declarations = self.vocabulary.declarations
-        return write_rules(self._rules, self._weights, declarations, self._semantics, self._p)
+        return write_rules(
+            self._rules, self._weights, self._costs, declarations, self._semantics, self._p
+        )
 
     def extra_repr(self) -> str:
         return f"{len(self._rules)} rule(s), semantics={self.semantics!r}, p={self.p:g}"
@@ -262,21 +276,6 @@ def _key(name: str) -> str:
     """A symbol's name as that of a submodule, which may hold no dot and hide no attribute."""
     key = name.replace("%", "%25").replace(".", "%2E")
     return f"{key}%" if not key or hasattr(nn.ModuleDict(), key) else key
-
-
-def _as_weight(name: str, weight: object, rules: Mapping[str, Rule]) -> float | LearnedWeight:
-    if name not in rules:
-        raise ValueError(
-            f"there is a weight for {name!r}, but no such rule{suggestion(name, rules)}"
-        )
-    if isinstance(weight, LearnedWeight):
-        return weight
-    if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-        raise ValueError(
-            f"rule {name!r}: a weight is a finite number from 0 up, "
-            f"or a LearnedWeight; got {weight!r}"
-        )
-    return float(weight)
 
 
 def _agreed(what: str, first: Setting | None, second: Setting | None) -> Setting | None:

@@ -1,4 +1,4 @@
-"""Ready predicates over embeddings, and rule weights that are learned."""
+"""Ready predicates over embeddings, and rules' weights and costs that are learned."""
 
 from __future__ import annotations
 
@@ -119,3 +119,21 @@ class LearnedWeight(nn.Module):
     def forward(self) -> Tensor:
         """The weight, as a scalar."""
         return self.log_weight.exp()
+
+
+class LearnedCost(nn.Module):
+    """What each broken instance of a soft rule costs, as a parameter. It may become negative.
+
+    >>> LearnedCost(2.0)().item()
+    2.0
+    """
+
+    def __init__(self, start: float = 1.0) -> None:
+        super().__init__()
+        if not math.isfinite(start):
+            raise ValueError(f"a learned cost must start finite, got {start}")
+        self.cost = nn.Parameter(torch.tensor(float(start)))
+
+    def forward(self) -> Tensor:
+        """The cost in nats, as a scalar."""
+        return self.cost

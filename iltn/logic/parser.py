@@ -38,6 +38,7 @@ def parse(
             semantics=semantics or file.semantics,
             p=p or file.p,
             weights=file.weights,
+            costs=file.costs,
             declarations=file.declarations,
         )
     except ParseError:

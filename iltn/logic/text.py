@@ -8,11 +8,13 @@ from typing import NamedTuple
 from .algebra.semantics import Semantics, as_semantics
 from .constraints.constraint import Constraint, Signature
 from .constraints.counts import Counts
-from .networks import LearnedWeight
+from .networks import LearnedCost, LearnedWeight
+from .options import Cost, Weight
 from .syntax.expressions import ExpressionReader
 from .syntax.formulas import Atom, Formula, Not, Predicate, as_exponent
 from .syntax.names import numeral, quoted, suggestion
-from .syntax.terms import Constant, Domain, Number, Variable
+from .syntax.normal_form import leading_foralls
+from .syntax.terms import Constant, Domain, Number, Term, Variable
 from .syntax.tokens import ParseError, Tokens
 from .vocabulary import Vocabulary
 
@@ -26,6 +28,13 @@ class Counted(NamedTuple):
     groups: list[list[tuple[Atom, int]]]
 
 
+class Options(NamedTuple):
+    """What the square brackets after a rule's name say."""
+
+    weight: Weight | None = None
+    cost: Cost | None = None
+
+
 class RuleFile:
     """The statements of a text: settings, declarations and rules."""
 
@@ -35,8 +44,9 @@ class RuleFile:
         self.settings: dict[str, str] = {}
         self.p: float | None = None
         self.declarations: list[Domain | Predicate] = []
-        self.weights: dict[str, float | LearnedWeight] = {}
-        self._rules: list[tuple[str | None, Formula | Counted, float | LearnedWeight | None]] = []
+        self.weights: dict[str, Weight] = {}
+        self.costs: dict[str, Cost] = {}
+        self._rules: list[tuple[str | None, Formula | Counted, Options]] = []
         self._offsets: list[int] = []
         self._names: set[str] = set()
         while self.tokens.next.kind != "end":
@@ -60,7 +70,7 @@ class RuleFile:
         """The rules by name. One that has no name is called ``rule`` and its number."""
         declared = Vocabulary({}, self.declarations)
         rules: dict[str, Formula | Constraint] = {}
-        for number, (name, rule, weight) in enumerate(self._rules):
+        for number, (name, rule, (weight, cost)) in enumerate(self._rules):
             if name is None:
                 name = f"rule{number + 1}"
                 while name in self._names:
@@ -71,6 +81,8 @@ class RuleFile:
                 self.tokens.fail_at(self._offsets[number], str(error))
             if weight is not None:
                 self.weights[name] = weight
+            if cost is not None:
+                self.costs[name] = cost
         return rules
 
     def _statement(self) -> None:
@@ -143,42 +155,83 @@ class RuleFile:
 
     def _rule(self) -> None:
         tokens = self.tokens
-        offset, name, weight = tokens.next.offset, None, None
+        offset, name = tokens.next.offset, None
         if tokens.next.kind in ("name", "number") and tokens.peek(1).kind in (":", "["):
             name = tokens.take().text
             if name in self._names:
                 raise ValueError(f"an earlier rule is called {name!r} too")
             self._names.add(name)
-            weight = self._weight() if tokens.accept("[") else None
+        start, bracketed = tokens.position, tokens.next.kind == "["
+        options = self._options(self.reader) if bracketed else Options()
+        if bracketed or name is not None:
             tokens.expect(":")
         if tokens.next.kind == "<":
             raise ValueError(
                 "this rule is a plug-in's own code, which text cannot say; "
                 "remove the line, and add the plug-in to the result with +"
             )
-        self._rules.append((name, self._counted() or self.reader.formula(), weight))
+        rule = self._counted() or self.reader.formula()
+        if isinstance(options.cost, Term) and isinstance(rule, Formula):
+            # Only now is it known which names in the cost are variables.
+            groups = [group for forall in leading_foralls(rule)[0] for group in forall.binders]
+            scope = {variable.name: variable for group in groups for variable in group}
+            end, tokens.position = tokens.position, start
+            options, tokens.position = self._options(ExpressionReader(tokens, scope)), end
+        self._rules.append((name, rule, options))
         self._offsets.append(offset)
 
-    def _weight(self) -> float | LearnedWeight:
+    def _options(self, reader: ExpressionReader) -> Options:
+        tokens, weight, cost = self.tokens, None, None
+        tokens.expect("[")
+        while True:
+            learned = tokens.accept_words("learned")
+            if weight is None and tokens.accept_words("weight"):
+                start = reader.number() if tokens.accept("=") else 1.0
+                weight = LearnedWeight(start) if learned else start
+            elif cost is None and tokens.accept_words("soft"):
+                cost = self._cost(reader, learned)
+            else:
+                tokens.unexpected("'weight=' or 'soft=', once each and perhaps after 'learned'")
+            if not tokens.accept(","):
+                tokens.expect("]")
+                return Options(weight, cost)
+
+    def _cost(self, reader: ExpressionReader, learned: bool) -> Cost:
         tokens = self.tokens
-        learned = tokens.accept_words("learned")
-        if not tokens.accept_words("weight"):
-            tokens.unexpected("'weight=' or 'learned weight'")
-        start = self.reader.number() if tokens.accept("=") else 1.0
-        tokens.expect("]")
-        return LearnedWeight(start) if learned else start
+        if not tokens.accept("="):
+            return LearnedCost() if learned else 1.0
+        first = tokens.next
+        if first.text == "inf" and tokens.peek(1).kind in (",", "]"):
+            tokens.fail_at(first.offset, "a cost is finite; a rule that must hold takes none")
+        cost = reader.term()
+        if not isinstance(cost, Number):
+            if learned:
+                tokens.fail_at(first.offset, "a learned cost starts from a number")
+            return cost
+        return LearnedCost(cost.value) if learned else float(cost.value)
+
+    def _lists_groups(self) -> bool:
+        """Whether ``at most 1 of {...}`` or its like comes next, and no counting quantifier."""
+        peek = self.tokens.peek
+        word = peek(0).text
+        if word == "at" and peek(1).text in ("least", "most"):
+            after = 3
+        elif word in ("exactly", "between") and peek(1).kind == "number":
+            after = 2 if word == "exactly" else 4
+        else:
+            return False
+        is_variable = peek(after + 1).kind in (":", ",", "in", "where")
+        return peek(after).kind == "{" or (peek(after).text == "of" and not is_variable)
 
     def _counted(self) -> Counted | None:
         tokens, count = self.tokens, self.reader.count
         bounds: tuple[int, int | None]
-        if tokens.next.text not in ("exactly", "at", "between"):
+        if not self._lists_groups():
             return None
         if tokens.accept_words("at", "least"):
             bounds = count(), None
         elif tokens.accept_words("at", "most"):
             bounds = 0, count()
-        elif tokens.peek(1).kind != "number":
-            return None
         elif tokens.take().text == "between":
             low = count()
             tokens.expect("&", "'and'")
@@ -268,7 +321,8 @@ def read_open_formula(text: str, vocabulary: Vocabulary) -> Formula:
 
 def write_rules(
     rules: Mapping[str, Formula | Constraint],
-    weights: Mapping[str, float | LearnedWeight],
+    weights: Mapping[str, Weight],
+    costs: Mapping[str, Cost],
     declarations: Iterable[Domain | Predicate],
     semantics: Semantics | None,
     p: float | None,
@@ -280,13 +334,21 @@ def write_rules(
     lines = [f"using {', '.join(settings)}"] if settings else []
     lines += map(str, declarations)
     for name, rule in rules.items():
-        weight, head = weights.get(name), quoted(name)
-        if isinstance(weight, LearnedWeight):
-            head += f" [learned weight={numeral(weight().item())}]"
-        elif weight is not None:
-            head += f" [weight={numeral(weight)}]"
+        head = quoted(name) + _write_options(weights.get(name), costs.get(name))
         lines.append(f"{head}: {_write_constraint(rule) if isinstance(rule, Constraint) else rule}")
     return "\n".join(lines)
+
+
+def _write_options(weight: Weight | None, cost: Cost | None) -> str:
+    options = []
+    for word, value in [("soft", cost), ("weight", weight)]:
+        if isinstance(value, LearnedWeight | LearnedCost):
+            options.append(f"learned {word}={numeral(value().item())}")
+        elif isinstance(value, Term):
+            options.append(f"{word}=({value})" if str(value) == "inf" else f"{word}={value}")
+        elif value is not None:
+            options.append(f"{word}={numeral(value)}")
+    return f" [{', '.join(options)}]" if options else ""
 
 
 def _write_constraint(rule: Constraint) -> str:

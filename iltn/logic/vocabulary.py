@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from .constraints.constraint import Constraint, Signature
-from .syntax.formulas import Atom, Formula, Predicate, Quantified, as_formula
-from .syntax.terms import Apply, Constant, Domain, Term, Variable
+from .syntax.formulas import Atom, Compare, Formula, Predicate, Quantified, as_formula
+from .syntax.node import Node
+from .syntax.quantifiers import Counting
+from .syntax.terms import Apply, Arithmetic, Constant, Domain, Term, Variable
 
 
 class Symbol(NamedTuple):
@@ -56,6 +58,7 @@ class Vocabulary:
         rules: Mapping[str, Formula | Constraint],
         declarations: Iterable[Domain | Predicate] = (),
         bases: Iterable[Vocabulary] = (),
+        costs: Mapping[str, object] | None = None,
     ) -> None:
         self.symbols: dict[str, Symbol] = {}
         self.domains: dict[str, Domain] = {}
@@ -64,6 +67,11 @@ class Vocabulary:
         self.variables: dict[str, set[str | None]] = defaultdict(set)
         #: For each domain and constant, the slots that it fills.
         self.fills: dict[str, dict[Slot, None]] = defaultdict(dict)
+        #: The constants that must be numbers, so that the axes of their tensors are a batch.
+        self.numbers: set[str] = set()
+        #: Those that a crisp comparison orders. They are numbers too, or vectors of one number.
+        self.ordered: set[str] = set()
+        self._equated: list[set[str]] = []
         for base in bases:
             self._absorb(base)
         for declaration in declarations:
@@ -72,8 +80,14 @@ class Vocabulary:
             with naming(name):
                 if isinstance(rule, Constraint):
                     self._add_constraint(rule)
-                else:
-                    self._add_formula(as_formula(rule))
+                nodes = [] if isinstance(rule, Constraint) else _nodes_of(as_formula(rule))
+                if costs and isinstance(cost := costs.get(name), Term):
+                    nodes += cost.walk()
+                    self.numbers |= _constants([cost])
+                self._add_nodes(nodes)
+        for known in (self.numbers, self.ordered):
+            while linked := [c for c in self._equated if c & known and c - known]:
+                known.update(*linked)
         self.members: dict[str, tuple[str, int]] = {}
         for domain in self.domains.values():
             for position, member in enumerate(domain.members):
@@ -121,6 +135,9 @@ class Vocabulary:
             self.variables[name] |= domains
         for name, filled in other.fills.items():
             self.fills[name] |= filled
+        self.numbers |= other.numbers
+        self.ordered |= other.ordered
+        self._equated += other._equated
 
     def _use(self, name: str, symbol: Symbol) -> None:
         known = self.symbols.setdefault(name, symbol)
@@ -132,14 +149,7 @@ class Vocabulary:
         for name, rank in constraint.given.items():
             self._use(name, Symbol("given tensor", rank))
 
-    def _add_formula(self, formula: Formula) -> None:
-        formula.require_within_limits()
-        if formula.free_variables:
-            raise ValueError(
-                f"no quantifier binds {', '.join(formula.free_variables)}; "
-                "KnowledgeBase.query gives the truth table of an open formula"
-            )
-        nodes = list(formula.walk())
+    def _add_nodes(self, nodes: list[Node]) -> None:
         bound = variable_domains(nodes)
         for name, domain in bound.items():
             self.variables[name].add(domain.name if domain else None)
@@ -156,13 +166,26 @@ class Vocabulary:
                     self.declare(node.domain)
             elif isinstance(node, Quantified):
                 self._add_quantifier(node)
+            elif isinstance(node, Compare):
+                self._add_comparison(node)
             for slot, term in slots(node):
                 if isinstance(term, Constant):
                     self.fills[term.name][slot] = None
                 elif isinstance(term, Variable) and (domain := bound[term.name]):
                     self.fills[domain.name][slot] = None
 
+    def _add_comparison(self, comparison: Compare) -> None:
+        constants = _constants(comparison.children)
+        if comparison.scale is not None:
+            self.numbers |= constants
+        elif comparison.operator not in ("=", "!="):
+            self.ordered |= constants
+        elif len(constants) > 1:
+            self._equated.append(constants)
+
     def _add_quantifier(self, quantified: Quantified) -> None:
+        if isinstance(quantified, Counting):
+            self.numbers |= _constants(quantified.bounds)
         if isinstance(quantified.p, str):
             self._use(quantified.p, Symbol("exponent"))
         for group in quantified.binders:
@@ -177,6 +200,27 @@ class Vocabulary:
         elif declared and declared.one_of:
             self.declare(Predicate(atom.predicate, *[None] * len(atom.arguments), one_of=True))
         self._use(atom.predicate, Symbol("predicate", len(atom.arguments)))
+
+
+def _nodes_of(rule: Formula) -> list[Node]:
+    rule.require_within_limits()
+    if rule.free_variables:
+        raise ValueError(
+            f"no quantifier binds {', '.join(rule.free_variables)}; "
+            "KnowledgeBase.query gives the truth table of an open formula"
+        )
+    return list(rule.walk())
+
+
+def _constants(terms: Iterable[Node]) -> set[str]:
+    """The constants in some terms, but for those that are arguments of functions."""
+    found: set[str] = set()
+    for term in terms:
+        if isinstance(term, Constant):
+            found.add(term.name)
+        elif isinstance(term, Arithmetic):
+            found |= _constants(term.children)
+    return found
 
 
 def variable_domains(nodes: Iterable[object]) -> dict[str, Domain | None]:

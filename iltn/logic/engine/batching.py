@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..syntax.formulas import Atom, Compare, Formula, Iff, Implies, Junction, Not, Quantified
+from ..syntax.quantifiers import Counting
 from ..syntax.terms import Term, Variable
 from ..vocabulary import Slot, naming, slots
 from .layout import Layout
@@ -104,7 +105,7 @@ class Batcher:
             return formula.write()
         head: Hashable = type(formula).__name__
         if isinstance(formula, Quantified):
-            if formula.guard is not None:
+            if formula.guard is not None or isinstance(formula, Counting):
                 return object()
             binders = [[(v.name, v.domain and v.domain.name) for v in g] for g in formula.binders]
             head = head, formula.p, *map(tuple, binders)

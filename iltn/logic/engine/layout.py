@@ -119,6 +119,8 @@ class Layout:
         if spec.kind != "tensor" or symbol.role in ("domain", "variable"):
             return ()
         if symbol.role == "constant":
+            if self._holds_numbers(spec):
+                return self._batch_of_numbers(spec.shape)
             users = [self.specs.get(slot.symbol) for slot in self.vocabulary.fills.get(name, ())]
             is_vector = not spec.is_integer or any(user and user.is_callable for user in users)
             return () if is_vector else spec.shape
@@ -138,6 +140,28 @@ class Layout:
                 f"{name} must have shape [..., {', '.join(sizes)}], got {list(spec.shape)}"
             )
         return spec.shape[:split]
+
+    def _holds_numbers(self, constant: Spec) -> bool:
+        """Whether a real constant has a number for each sample, instead of being one vector."""
+        name, vocabulary = constant.name, self.vocabulary
+        return not constant.is_integer and (
+            name in vocabulary.numbers
+            or (name in vocabulary.ordered and math.prod(constant.shape) != 1)
+        )
+
+    def _batch_of_numbers(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """A network gives ``[B, 1]``, so that is ``B`` samples unless the batch has two axes."""
+        if len(shape) < 2 or shape[-1] != 1:
+            return shape
+        for name, other in self.specs.items():
+            role, rank = self.vocabulary.symbols[name]
+            if role == "constant":
+                batched = self._holds_numbers(other) and other.shape[-1:] != (1,)
+            else:
+                batched = other.kind == "tensor" and role not in ("domain", "variable")
+            if batched and len(other.shape) - rank >= len(shape):
+                return shape
+        return shape[:-1]
 
     def _require_kind(self, spec: Spec, role: str, rank: int) -> None:
         whole = spec.kind == "number" and isinstance(spec.value, int) and spec.value >= 0
@@ -219,9 +243,9 @@ class Layout:
     def _claims(self, filled: Iterable[Slot]) -> list[tuple[str, int | None]]:
         return [(slot.symbol, self.slot_size(slot)) for slot in filled]
 
-    def sorts(self, rule: Formula) -> dict[str, Sort]:
-        """What each variable of a rule ranges over."""
-        nodes = list(rule.walk())
+    def sorts(self, rule: Formula, cost: object = None) -> dict[str, Sort]:
+        """What each variable of a rule ranges over. A ``cost`` that is a term has its say too."""
+        nodes = [*rule.walk(), *(cost.walk() if isinstance(cost, Term) else ())]
         domains = variable_domains(nodes)
         filled: dict[str, list[Slot]] = {name: [] for name in domains}
         for node in nodes:

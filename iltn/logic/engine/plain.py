@@ -12,6 +12,7 @@ from ..syntax.formulas import (
     And,
     Atom,
     Compare,
+    Exists,
     Forall,
     Formula,
     Iff,
@@ -58,7 +59,7 @@ class Evaluator:
             case Iff():
                 ways = [reader.pointwise(semantics.implies, *way) for way in (parts, parts[::-1])]
                 return self.junction(True, ways, frame)
-            case Quantified():
+            case Forall() | Exists():
                 return self.quantified(formula, frame)
         raise TypeError(f"{type(formula).__name__} is no formula of this library")
 

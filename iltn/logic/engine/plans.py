@@ -42,7 +42,7 @@ class Plan:
             name: reader.input() for name, w in kb.weights.items() if not isinstance(w, float)
         }
         if exact:
-            names, self.outputs = list(kb.rules), [lower_holds(planner, kb.rules)]
+            names, self.outputs = list(kb.rules), [lower_holds(planner, kb.rules, kb.costs)]
         else:
             names, self.outputs = lower_satisfaction(planner, kb.rules, {**kb.weights, **learned})
         rows = {name: row for row, name in enumerate(names)}

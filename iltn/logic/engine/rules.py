@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -266,10 +266,13 @@ def _mean_of_rules(planner: Planner, errors: Any, rules: int) -> Any:
     return reader.do(_mean, mean, errors, planner.p)
 
 
-def lower_holds(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Any:
-    """Record whether every rule holds exactly."""
+def lower_holds(
+    planner: Planner, rules: Mapping[str, Formula | Constraint], soft: Collection[str] = ()
+) -> Any:
+    """Record whether every rule but the ``soft`` ones holds exactly."""
     reader = planner.reader
-    checked = {**one_of_rules(planner.crisp, rules), **merged_counts(rules, reader.device)}
+    hard = {name: rule for name, rule in rules.items() if name not in soft}
+    checked = {**one_of_rules(planner.crisp, rules), **merged_counts(hard, reader.device)}
     return reader.unless_undefined(
         reader.do(torch.all, lower_rules(planner.crisp, checked).values, 0)
     )

@@ -20,6 +20,7 @@ from .formulas import (
     Truth,
 )
 from .node import MAX_DEPTH
+from .quantifiers import Counting
 from .terms import ARITHMETIC, Apply, Arithmetic, Constant, Domain, Number, Term, Variable
 from .tokens import Tokens
 
@@ -30,6 +31,7 @@ _LEVELS = {
     "->": Implies.precedence,
     "<-": Implies.precedence,
     "|": Or.precedence,
+    "⊕": Or.precedence,
     "&": And.precedence,
     **dict.fromkeys(COMPARISONS, Compare.precedence),
     **ARITHMETIC,
@@ -46,6 +48,7 @@ class ExpressionReader:
         self.tokens = tokens
         self._scope = dict(scope or {})
         self._depth = 0
+        self._in_bound = False
 
     def formula(self, level: int = 0) -> Formula:
         """A formula whose operators bind at least as tightly as ``level``."""
@@ -73,7 +76,8 @@ class ExpressionReader:
                 self.tokens.expect(",", f"',' or {closing!r}")
         return items
 
-    def _term(self, level: int = 0) -> Term:
+    def term(self, level: int = 0) -> Term:
+        """A term whose operators bind at least as tightly as ``level``."""
         offset = self.tokens.next.offset
         return self._as_term(self._expression(level), offset)
 
@@ -93,12 +97,22 @@ class ExpressionReader:
 
     def _operator(self, left: Formula | Term, level: int) -> str:
         """The kind of the next token. ``<-`` is an arrow between formulas, and else ``<`` ``-``."""
+        if self._is_xor():
+            return "⊕"
         if self.tokens.next.kind != "<" or not self._is_arrow(0):
             return self.tokens.next.kind
         if isinstance(left, Formula):
             return "<-"
         must_be_term = level <= Compare.precedence and not isinstance(left, Apply | Constant)
         return "<" if must_be_term or self._number_follows(2) else "<-"
+
+    def _is_xor(self) -> bool:
+        """``xor`` is no reserved word: at the start of a line it may be a name."""
+        word = self.tokens.next
+        if word.text != "xor":
+            return False
+        after = self.tokens.peek(1)
+        return not word.starts_line or (after.kind in ("name", "~") and not after.starts_line)
 
     def _number_follows(self, ahead: int) -> bool:
         """Whether what starts that many tokens ahead can only be a term, and is not compared."""
@@ -124,19 +138,22 @@ class ExpressionReader:
         tokens = self.tokens
         level = _LEVELS[kind]
         if kind in ARITHMETIC:
-            return Arithmetic(
-                tokens.take().kind, self._as_term(left, offset), self._term(level + 1)
-            )
+            return Arithmetic(tokens.take().kind, self._as_term(left, offset), self.term(level + 1))
         if kind in COMPARISONS:
             term, links = self._as_term(left, offset), []
             while self._operator(term, _TIGHTEST if links else 0) in COMPARISONS:
-                links.append(Compare(tokens.take().kind, term, term := self._term(level + 1)))
+                operator, scale = tokens.take().kind, self._scale()
+                link = Compare(operator, term, term := self.term(level + 1))
+                links.append(link if scale is None else link.graded(scale))
             return links[0] if len(links) == 1 else And(tuple(links))
         operands = [self._as_formula(left, offset)]
         if kind in ("&", "|"):
             while tokens.accept(kind):
                 operands.append(self.formula(level + 1))
             return (And if kind == "&" else Or)(tuple(operands))
+        if kind == "⊕":
+            tokens.take()
+            return operands[0] ^ self.formula(level + 1)
         if tokens.take().kind != kind:  # The arrow came as two tokens.
             tokens.take()
         if kind == "<-":
@@ -146,15 +163,26 @@ class ExpressionReader:
             return Implies(premise, operands[0])
         return (Implies if kind == "->" else Iff)(operands[0], self.formula(level))
 
+    def _scale(self) -> float | None:
+        if not self.tokens.accept("["):
+            return None
+        if not self.tokens.accept_words("scale", "="):
+            self.tokens.unexpected("'scale='")
+        scale = self.number()
+        self.tokens.expect("]")
+        return scale
+
     def _operand(self) -> Formula | Term:
         tokens = self.tokens
         token = tokens.next
+        if self._starts_counting():
+            return self._counting()
         if tokens.accept("name"):
-            if tokens.next.kind != "(" or tokens.next.starts_line:
+            if tokens.next.kind != "(" or tokens.next.starts_line or self._binders_follow():
                 known = self._scope.get(token.text)
                 return Constant(token.text) if known is None else known
             tokens.take()
-            arguments = tuple(self.listed(self._term, ")"))
+            arguments = tuple(self.listed(self.term, ")"))
             return Apply(token.text, arguments) if arguments else Atom(token.text)
         if tokens.accept("~"):
             return Not(self.formula(Not.precedence))
@@ -169,22 +197,97 @@ class ExpressionReader:
         if token.kind in ("true", "false"):
             return Truth(tokens.take().kind == "true")
         if tokens.accept("-"):
-            return -self._term(_TIGHTEST)
+            return -self.term(_TIGHTEST)
         tokens.unexpected("a formula or a term")
 
-    def _quantified(self) -> Formula:
+    def _starts_counting(self) -> bool:
+        """Whether a counting quantifier comes next. Its words are names wherever they can be."""
+        word, peek = self.tokens.next.text, self.tokens.peek
+        if word not in ("at", "exactly", "between") or self._in_bound or peek(1).starts_line:
+            return False
+        if word == "at":
+            return peek(1).text in ("least", "most")
+        if peek(1).kind not in ("(", "-"):
+            return peek(1).kind in ("name", "number")
+        # It could be an atom or a term, unless a variable follows with no operator before it.
+        ahead, conjunctions = 1, int(word == "between")
+        while (token := peek(ahead)).kind in ("name", "number", "(", "&", *ARITHMETIC):
+            conjunctions -= token.kind == "&"
+            if conjunctions < 0 or token.text in ("at", "exactly", "between"):
+                return False
+            ahead = self._after_brackets(ahead) if token.kind == "(" else ahead + 1
+            after = peek(ahead)
+            adjoins = after.kind == "name" or (after.kind == "(" and token.kind != "name")
+            if token.kind in ("name", "number", "(") and adjoins:
+                return not after.starts_line and after.text != "xor"
+        return False
+
+    def _after_brackets(self, ahead: int) -> int:
+        """How far ahead the token is that follows the brackets which open that far ahead."""
+        depth = 0
+        while (kind := self.tokens.peek(ahead).kind) != "end":
+            ahead, depth = ahead + 1, depth + (kind == "(") - (kind == ")")
+            if not depth:
+                break
+        return ahead
+
+    def _binders_follow(self) -> bool:
+        """Whether the brackets after a name are those of ``exactly k (x, y):``."""
+        if not self._in_bound or self.tokens.peek(2).kind not in (",", "in"):
+            return False
+        before, bracket = self.tokens.peek(-1), self.tokens.next
+        apart = bracket.offset > before.offset + len(before.text)
+        return apart and self.tokens.peek(self._after_brackets(0)).kind in (":", "where", ",")
+
+    def _counting(self) -> Formula:
         tokens = self.tokens
-        kind = Forall if tokens.take().kind == "forall" else Exists
-        p = self._exponent() if tokens.accept("[") else None
+        word = tokens.take().text
+        word = tokens.take().text if word == "at" else word
+        low = high = self._bound()
+        if word == "between":
+            tokens.expect("&", "'and'")
+            high = self._bound()
+        if tokens.next.kind in (":", "where"):
+            tokens.unexpected("a bound and then a variable, as in 'at most 4 d: works(d)'")
+        return Counting(
+            *self._scoped(symbolic=False),
+            at_least=Number(0) if word == "most" else low,
+            at_most=None if word == "least" else high,
+        )
+
+    def _bound(self) -> Term:
+        self._in_bound = True
+        bound = self.term(Compare.precedence + 1)
+        self._in_bound = False
+        return bound
+
+    def _quantified(self) -> Formula:
+        word = self.tokens.take()
+        p = self._exponent() if self.tokens.accept("[") else None
+        kind = Forall if word.kind == "forall" else Exists
+        return kind(*self._scoped(symbolic=word.text != word.kind), p)
+
+    def _scoped(
+        self, symbolic: bool
+    ) -> tuple[tuple[tuple[Variable, ...], ...], Formula, Formula | None]:
+        """A quantifier's variables, body and guard. With no colon, the body is one operand."""
+        tokens = self.tokens
         binders = self._binders(pairs=True)
         outer = self._scope
         self._scope = outer | {variable.name: variable for group in binders for variable in group}
         guard = self.formula() if tokens.accept("where") else None
-        if tokens.next.kind not in ("forall", "exists") and not tokens.accept("."):
-            tokens.expect(":", "':' after the variables")
-        body = self.formula()
+        bare = tokens.next.kind == "name" and symbolic and tokens.peek(1).kind == "("
+        if tokens.accept(":") or tokens.accept("."):
+            body = self.formula()
+        elif tokens.accept("["):
+            body = self.formula()
+            tokens.expect("]")
+        elif bare or tokens.next.kind in ("(", "~", "forall", "exists") or self._starts_counting():
+            body = self.formula(_TIGHTEST)
+        else:
+            tokens.unexpected("':' after the variables")
         self._scope = outer
-        return kind(tuple(binders), body, guard, p)
+        return tuple(binders), body, guard
 
     def _exponent(self) -> float | str:
         tokens = self.tokens

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NoReturn, TypeAlias
+from typing import ClassVar, NoReturn
 
 from .names import numeral, quoted
 from .node import Node
@@ -16,7 +17,7 @@ COMPARISONS = ("=", "!=", "<", "<=", ">", ">=")
 
 
 class Formula(Node):
-    """A statement. Combine statements with ``~``, ``&``, ``|``, ``>>`` and :meth:`iff`.
+    """A statement. Combine statements with ``~``, ``&``, ``|``, ``^``, ``>>`` and :meth:`iff`.
 
     >>> rain, cold, snow = (Predicate(name)() for name in ["rain", "cold", "snow"])
     >>> print((rain & cold) >> snow)
@@ -52,6 +53,9 @@ class Formula(Node):
 
     def __or__(self, other: Formula) -> Or:
         return Or((*(self.operands if isinstance(self, Or) else (self,)), as_formula(other)))
+
+    def __xor__(self, other: Formula) -> Not:
+        return Not(self.iff(other))
 
     def __rshift__(self, conclusion: Formula) -> Implies:
         return self.implies(conclusion)
@@ -167,19 +171,34 @@ class Truth(Formula):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Compare(Formula):
-    """One of ``= != < <= > >=`` between terms. It is exactly true or exactly false."""
+    """One of ``= != < <= > >=`` between terms. It is true or false, unless it has a scale."""
 
     operator: str
     left: Term
     right: Term
+    scale: float | None = None
     precedence = 6
+
+    def graded(self, scale: float) -> Compare:
+        """The comparison with a truth that varies smoothly, so that it can train its terms.
+
+        >>> print((Variable("price") <= 10).graded(0.5))
+        price <=[scale=0.5] 10
+
+        ``a <= b`` is then ``sigmoid((b - a) / scale)``, and ``a = b`` is ``exp(-|a - b| / scale)``.
+        In guards, in the audit and for the reasoner it stays exact.
+        """
+        if not isinstance(scale, numbers.Real) or not 0 < float(scale) < math.inf:
+            raise ValueError(f"a comparison's scale must be positive and finite, got {scale!r}")
+        return replace(self, scale=float(scale))
 
     @property
     def children(self) -> tuple[Node, ...]:
         return self.left, self.right
 
     def _text(self) -> str:
-        return f"{self.left.write()} {self.operator} {self.right.write()}"
+        scale = "" if self.scale is None else f"[scale={numeral(self.scale)}]"
+        return f"{self.left.write()} {self.operator}{scale} {self.right.write()}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -264,7 +283,7 @@ class Iff(Formula):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Quantified(Formula):
-    """What :class:`Forall` and :class:`Exists` share.
+    """What :class:`Forall`, :class:`Exists` and :class:`Counting` share.
 
     Args:
         binders: The variables, in groups. Those of one group are paired: they move together.
@@ -303,13 +322,15 @@ class Quantified(Formula):
         below = {name: None for child in self.children for name in child.free_variables}
         return tuple(name for name in below if name not in self.variables)
 
+    def _head(self) -> str:
+        if self.p is None:
+            return self.keyword
+        return f"{self.keyword}[p={quoted(self.p) if isinstance(self.p, str) else numeral(self.p)}]"
+
     def _text(self) -> str:
-        head = self.keyword
-        if self.p is not None:
-            head += f"[p={quoted(self.p) if isinstance(self.p, str) else numeral(self.p)}]"
         groups = [f"({_listed(group)})" if len(group) > 1 else group[0] for group in self.binders]
         guard = "" if self.guard is None else f" where {self.guard.write(1)}"
-        return f"{head} {_listed(groups)}{guard}: {self.body.write()}"
+        return f"{self._head()} {_listed(groups)}{guard}: {self.body.write()}"
 
 
 class Forall(Quantified):
@@ -337,54 +358,6 @@ def _listed(items: Iterable[Variable | str]) -> str:
         texts.append(item.write() + ("" if domain == following else f" in {domain or '_'}"))
         following = domain
     return ", ".join(reversed(texts))
-
-
-@dataclass(frozen=True)
-class Paired:
-    """Variables that move together. :func:`paired` makes them."""
-
-    group: tuple[Variable, ...]
-
-
-Binders: TypeAlias = Variable | Paired | Iterable[Variable | Paired]
-
-
-def paired(first: Variable, *rest: Variable) -> Paired:
-    """Quantify over the i-th member of each domain together, as over inputs and their labels.
-
-    >>> x, y = Variable("x"), Variable("y")
-    >>> print(forall(paired(x, y), Predicate("label")(x, y)))
-    forall (x, y): label(x, y)
-    """
-    return Paired((first, *rest))
-
-
-def forall(
-    over: Binders, body: Formula, *, where: Formula | None = None, p: float | str | None = None
-) -> Forall:
-    """State that ``body`` holds for all values of the variables for which ``where`` holds.
-
-    >>> x, y = Variable("x"), Variable("y")
-    >>> near = Predicate("near")
-    >>> print(forall([x, y], near(x, y) >> near(y, x), where=x != y, p=4))
-    forall[p=4] x, y where x != y: near(x, y) -> near(y, x)
-    """
-    return Forall(_groups(over), as_formula(body), None if where is None else as_formula(where), p)
-
-
-def exists(
-    over: Binders, body: Formula, *, where: Formula | None = None, p: float | str | None = None
-) -> Exists:
-    """State that ``body`` holds for some values of the variables for which ``where`` holds."""
-    return Exists(_groups(over), as_formula(body), None if where is None else as_formula(where), p)
-
-
-def _groups(over: Binders) -> tuple[tuple[Variable, ...], ...]:
-    items = over if isinstance(over, Iterable) else [over]
-    groups = tuple(item.group if isinstance(item, Paired) else (item,) for item in items)
-    if not all(isinstance(variable, Variable) for group in groups for variable in group):
-        raise TypeError(f"a quantifier takes a Variable, paired(...), or a list of them: {over!r}")
-    return groups
 
 
 def as_formula(value: object) -> Formula:

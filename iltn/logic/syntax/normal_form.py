@@ -4,10 +4,22 @@ from __future__ import annotations
 
 from typing import TypeAlias
 
-from .formulas import And, Formula, Iff, Implies, Junction, Not
+from .formulas import And, Forall, Formula, Iff, Implies, Junction, Not
 
 #: A formula, or with ``False`` its negation.
 Signed: TypeAlias = tuple[Formula, bool]
+
+
+def leading_foralls(rule: Formula) -> tuple[list[Forall], Formula]:
+    """The ``forall`` quantifiers that a rule starts with, and their body.
+
+    Each binding of their variables that their guards keep is one *instance* of the rule.
+    """
+    quantifiers = []
+    while isinstance(rule, Forall):
+        quantifiers.append(rule)
+        rule = rule.body
+    return quantifiers, rule
 
 
 def split(signed: Signed, conjunction: bool, whole: tuple[type, ...] = ()) -> list[Signed] | None:

@@ -15,6 +15,7 @@ _SPELLINGS = {
     "->": "implies → ⇒ ⟹ ⟶ =>",
     "<-": "← ⇐ ⟵ ⟸",
     "<->": "iff ↔ ⇔ ⟺ ⟷ <=>",
+    "⊕": "⊻",
     "forall": "∀",
     "exists": "∃",
     "in": "∈",
@@ -100,6 +101,15 @@ class Tokens:
     def peek(self, ahead: int) -> Token:
         """The token that many places after the next."""
         return self._tokens[min(self._position + ahead, len(self._tokens) - 1)]
+
+    @property
+    def position(self) -> int:
+        """How many tokens have been taken. Set it to read some again."""
+        return self._position
+
+    @position.setter
+    def position(self, position: int) -> None:
+        self._position, self.next = position, self._tokens[position]
 
     def take(self) -> Token:
         """Move past the next token."""
