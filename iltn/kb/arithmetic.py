@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from ..logic import KnowledgeBase, Semantics, Signature
 from ..logic.constraints.constraint import Instance
+from ..logic.constraints.literals import TRUE, Decomposition, Literals
 from ..logic.devices import built_on_cpu
 from .scan import ALWAYS, FIRST_BELIEF, MOST_EDGES, NEVER, Edges, FixedScan
 from .variables import Variables, integer_rows, signature_of
@@ -44,10 +47,12 @@ class LinearEquation(FixedScan):
             rest = max(min(total, _UNREACHABLE), -_UNREACHABLE)
             self.register_buffer("digits", torch.tensor([[*digits, rest]]), persistent=False)
 
+    @override
     def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
         self._require_exact()
         return super().truth(truths, instance, semantics)
 
+    @override
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
         self._require_exact()
         return super().log_truth(log_true, log_false, instance)
@@ -59,6 +64,7 @@ class LinearEquation(FixedScan):
                 f"needs over {MOST_EDGES:,} partial sums; holds and the reasoner still take it"
             )
 
+    @override
     def prepare(self, given: Mapping[str, Tensor]) -> Instance:
         if not self.given:
             return ()
@@ -74,12 +80,34 @@ class LinearEquation(FixedScan):
             total = total // self.values
         return (torch.stack([*digits, total], 1).long(),)
 
+    @override
     def layers(self, instance: Instance) -> Sequence[Edges]:
         _, _, weight, left, closes = self.edges
         # Edges within a column look at one more digit, which is zero like their own.
         digits = torch.nn.functional.pad(instance[0] if instance else self.digits, (0, 1))
         return self._split(torch.where(digits.index_select(1, closes[0]) == left, weight, NEVER))
 
+    @override
+    def _ground_layers(
+        self, into: Decomposition, instance: Instance
+    ) -> tuple[Sequence[Edges], Sequence[Literals | int]]:
+        if not instance:
+            return super()._ground_layers(into, instance)
+        layers = self._split(self.edges[2])
+        left, closes = (row[0].split(self._widths) for row in self.edges[3:])
+        present: list[Literals | int] = []
+        for digits, column in zip(left, (int(own[0]) for own in closes), strict=True):
+            if column == self._columns:
+                present.append(TRUE)
+                continue
+            digits, place = digits.unique(return_inverse=True)
+            is_digit = into.given(digits[:, None] == instance[0][:, column])
+            # Every sample obeys this, but a compiler that leaves the total open must be told.
+            into.require(is_digit[None], 0, 1, binding={"number": np.zeros(1, dtype=np.int64)})
+            present.append(is_digit[place.cpu().numpy()])
+        return layers, present
+
+    @override
     def describe(self, ground: int) -> str:
         return "the equation"
 

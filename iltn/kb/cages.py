@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from typing_extensions import override
 
 from ..logic import KnowledgeBase, Signature
 from ..logic.algebra.semiring import Semiring
@@ -78,26 +79,29 @@ def _operation(symbol: str, target: int, size: int) -> int:
 
 @functools.lru_cache(maxsize=1 << 12)
 def _graph(operation: int, target: int, size: int, n: int) -> NDArray[np.int64]:
-    """Rows of slot, source, target and value. A state is what the other cells must still make."""
+    """Rows of slot, source, target and value.
 
-    def remainders(state: int, value: int, slot: int) -> set[int]:
-        if operation == SUBTRACT and slot == 0:
-            return {value - target, value + target}
-        if operation == DIVIDE and slot == 0:
-            return {value * target} | (
-                {value // target} if target and value % target == 0 else set()
-            )
+    A state is what the other cells must still make, or for ``-`` and ``/`` the first cell's value.
+    """
+    done = 1 if operation == MULTIPLY else 0
+
+    def after(state: int, value: int, slot: int) -> int:
+        """The next state, or a negative number if there is none."""
         if operation == MULTIPLY:
-            return {state // value} if state % value == 0 else set()
-        return {state - value}
+            return state // value if state % value == 0 else -1
+        if operation not in (SUBTRACT, DIVIDE):
+            return state - value
+        if slot == 0:
+            return value
+        low, high = sorted((state, value))
+        return done if high == (low + target if operation == SUBTRACT else low * target) else -1
 
     @functools.cache
     def moves(state: int, slot: int) -> list[tuple[int, int]]:
-        done = 1 if operation == MULTIPLY else 0
+        steps = [(value, after(state, value, slot)) for value in range(1, n + 1)]
         return [
             (value, left)
-            for value in range(1, n + 1)
-            for left in remainders(state, value, slot)
+            for value, left in steps
             if left >= 0 and (moves(left, slot + 1) if slot + 1 < size else left == done)
         ]
 
@@ -120,6 +124,7 @@ class Cages(Scan):
             raise ValueError(f"cages need a side from 1 to {LARGEST_SIDE}, got {n}")
         super().__init__(Signature(predicate, (n, n, n), one_of=True), [range(n * n)], {"cages": 3})
 
+    @override
     def prepare(self, given: Mapping[str, Tensor]) -> Instance:
         """Each cell's cage, each cage's last state, and then ``[B, 3, edges]`` for each layer."""
         n, packed = self.values, given["cages"]
@@ -144,17 +149,21 @@ class Cages(Scan):
             torch.from_numpy(part).to(packed.device) for part in _join(cages, len(packed), n)
         )
 
+    @override
     def layers(self, instance: Instance) -> Sequence[Edges]:
         return [Edges(rows[:, 0], rows[:, 1], rows[:, 2], rows.shape[2]) for rows in instance[2:]]
 
+    @override
     def ends(self, reached: Tensor, instance: Instance) -> Tensor:
         return reached.gather(1, instance[1])
 
+    @override
     def _through(self, beliefs: Tensor, instance: Instance, ring: Semiring) -> Tensor:
         # A cell in no cage may take any value.
         free = (instance[0] < 0)[:, None, :, None]
         return super()._through(beliefs, instance, ring).masked_fill(free, ring.one)
 
+    @override
     def describe(self, ground: int) -> str:
         return "the cage at row {}, column {}".format(*divmod(ground, self.values))
 

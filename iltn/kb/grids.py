@@ -6,6 +6,7 @@ import math
 from typing import Literal
 
 import torch
+from einops import rearrange
 from torch import Tensor
 
 from ..logic import Constraint, KnowledgeBase, Signature
@@ -26,7 +27,7 @@ def latin_square(n: int, strategies: Tier = "easy", *, predicate: str = "value")
 
     Args:
         n: The side of the grid.
-        strategies: ``"easy"`` is the rules alone, which give elimination and naked and hidden
+        strategies: ``"easy"`` is the rules alone, whose propagation finds naked and hidden
             singles. ``"moderate"`` adds naked and hidden pairs and triples, locked candidates and
             X-wing. ``"hard"`` adds quads, swordfish, jellyfish and XY-wing.
         predicate: The name of the one-of predicate, ``[..., row, column, value]``.
@@ -48,8 +49,8 @@ def sudoku(n: int = 9, strategies: Tier = "easy", *, predicate: str = "value") -
     height = max(side for side in range(1, math.isqrt(n) + 1) if n % side == 0)
     if height == 1 and n > 1:
         raise ValueError(f"a side of {n} cannot be cut into boxes; use latin_square({n})")
-    width = n // height
-    units["boxes"] = units["rows"].view(width, height, height, width).transpose(1, 2).reshape(n, n)
+    boxes = "(band row) (stack column) -> (band stack) (row column)"
+    units["boxes"] = rearrange(units["rows"], boxes, row=height, stack=height)
     return _grid(units, strategies, predicate)
 
 

@@ -9,13 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
+from typing_extensions import override
 
 from ..logic import Factor
 from ..logic.algebra.semiring import LOG, POSSIBILITY, PROBABILITY, Semiring
 from ..logic.constraints.constraint import Instance
+from ..logic.constraints.literals import FALSE, TRUE, Decomposition, Literals
+from ..logic.constraints.paths import SKIP, Arcs, Ends, require_paths
 
 # Edges read their weight from a row that starts with these two, and then holds the beliefs.
 NEVER, ALWAYS, FIRST_BELIEF = 0, 1, 2
@@ -32,7 +36,10 @@ class Edges(NamedTuple):
 
 
 class Scan(Factor):
-    """A factor given by its graph. Paths start at any state of the first layer's sources."""
+    """A factor given by its graph, in which a state has at most one edge for each value.
+
+    Paths start at the first layer's sources. Each ground constraint has one state to end in.
+    """
 
     def layers(self, instance: Instance) -> Sequence[Edges]:
         raise NotImplementedError
@@ -47,18 +54,60 @@ class Scan(Factor):
         ends = self.ends(reached, instance)
         return ends.reshape(beliefs.shape[0], beliefs.shape[1] * ends.shape[1])
 
+    @override
     def satisfaction(self, beliefs: Tensor, *given: Tensor) -> Tensor:
         return self.weigh(beliefs, given, PROBABILITY)
 
+    @override
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
         return self.weigh(self._gather(log_true, log_false), instance, LOG).clamp(max=0)
 
+    @override
     def conditionals(self, beliefs: Tensor, *given: Tensor) -> Tensor:
         return self._through(beliefs, given, PROBABILITY)
 
+    @override
+    def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
+        layers, present = self._ground_layers(into, instance)
+        values = self._value_literals(atoms)
+        # The graph is written once for each scope, or for each sample if they bring their own.
+        own = max(len(part) for layer in layers for part in layer[:3])
+        copies = own if own != 1 else len(self.scopes)
+        if not copies:
+            return True
+        copy = np.arange(copies)[:, None]
+        first_value = copy * (values.size // copies if own == 1 else 0) - FIRST_BELIEF
+        arcs, sources = [], 0
+        for layer, exists in zip(layers, present, strict=True):
+            source, target, weight = (part.cpu().numpy() for part in layer[:3])
+            columns = (
+                source + copy * sources,
+                target + copy * layer.states,
+                np.where(weight < FIRST_BELIEF, SKIP, weight + first_value),
+                np.where(weight == NEVER, FALSE, exists),
+            )
+            arcs.append(Arcs(*(column.ravel() for column in np.broadcast_arrays(*columns))))
+            sources = layer.states
+        device = layers[0].source.device
+        last = self.ends(torch.arange(sources, device=device).expand(own, -1), instance)
+        state, place = np.unique(last.cpu().numpy() + copy * sources, return_index=True)
+        applies = into.given(torch.eye(own, dtype=torch.bool, device=device))
+        sample, number = np.divmod(place, last.shape[1] * (copies // own))
+        require_paths(into, arcs, values, Ends(state, number, applies[sample]))
+        return True
+
+    def _ground_layers(
+        self, into: Decomposition, instance: Instance
+    ) -> tuple[Sequence[Edges], Sequence[Literals | int]]:
+        """The layers, and for each the given literals that say in which samples its edges exist."""
+        layers = self.layers(instance)
+        return layers, [TRUE] * len(layers)
+
+    @override
     def _log_conditionals(self, beliefs: Tensor, instance: Instance) -> Tensor:
         return self._through(beliefs.log(), instance, LOG)
 
+    @override
     def _supported(self, possible: Tensor, instance: Instance) -> Tensor:
         return self._through(possible.float(), instance, POSSIBILITY) > 0
 
@@ -94,6 +143,7 @@ class FixedScan(Scan):
         self._states = [int(layer[1].max()) + 1 for layer in layers]
         self.register_buffer("edges", torch.cat(list(layers), 1)[:, None], persistent=False)
 
+    @override
     def layers(self, instance: Instance) -> Sequence[Edges]:
         return self._split(self.edges[2])
 

@@ -1,7 +1,7 @@
 """Solving strategies as axioms: each says that a pattern of candidates forbids a value.
 
 They follow from a grid's own rules, so they hold on every valid grid and never remove a true
-value. What they add is deductions that one rule at a time cannot make.
+value. What they add is propagation that one rule at a time cannot do.
 """
 
 from __future__ import annotations
@@ -11,7 +11,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import torch
+from einops import rearrange
 from torch import Tensor
+from typing_extensions import override
 
 from ..logic import Constraint, Signature
 from ..logic.algebra.semiring import PROBABILITY, safe_log
@@ -27,32 +29,39 @@ class Strategy(Constraint):
     """For every atom: if the pattern is there, the atom is false.
 
     Patterns are written with Łukasiewicz's operators, which are exact on zeros and ones. So the
-    one function grades beliefs for the loss, and rules values out when it is given candidates.
+    one function grades beliefs for the loss, and propagates when it is given candidates.
     """
+
+    redundant = True
 
     def forbids(self, beliefs: Tensor, instance: Instance) -> Tensor:
         """How often the pattern forbids each value; both tensors are ``[B, cells, values]``."""
         raise NotImplementedError
 
+    @override
     def truth(
         self, truths: Tensor, instance: Instance, semantics: Semantics | None = None
     ) -> Tensor:
-        beliefs = truths.flatten(1, 2)
+        beliefs = _by_cell(truths)
         return 1 - (beliefs * _some(self.forbids(beliefs, instance))).flatten(1)
 
+    @override
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
         return safe_log(self.truth(widest(log_true).exp(), instance)).to(log_true.dtype)
 
+    @override
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         return self.truth(atoms.float(), instance) > 0.5
 
+    @override
     def describe(self, ground: int) -> str:
         return self.signature.atom_name(ground)
 
+    @override
     def support(
         self, may_hold: Tensor, may_fail: Tensor, instance: Instance
     ) -> tuple[Tensor, Tensor]:
-        forbidden = self.forbids(may_hold.flatten(1, 2).float().contiguous(), instance) > 0
+        forbidden = self.forbids(_by_cell(may_hold).float().contiguous(), instance) > 0
         return may_hold & ~forbidden.reshape(may_hold.shape), may_fail
 
 
@@ -76,8 +85,10 @@ class Pigeonhole(Strategy):
         self.register_buffer(
             "subsets", torch.zeros(len(members), n).scatter(1, members, 1.0), persistent=False
         )
-        self.register_buffer("matrices", matrices.permute(1, 2, 0).contiguous(), persistent=False)
+        matrices = rearrange(matrices, "matrix row column -> row column matrix").contiguous()
+        self.register_buffer("matrices", matrices, persistent=False)
 
+    @override
     def forbids(self, beliefs: Tensor, instance: Instance) -> Tensor:
         atoms, n = beliefs.flatten(1).T, len(self.matrices)
         rows = atoms.index_select(0, self.matrices.flatten()).view(n, -1)
@@ -110,6 +121,7 @@ class LockedCandidates(Strategy):
         one, other = units[shared.fill_diagonal_(0).gt(1).nonzero().T]
         self.register_buffer("rests", torch.stack([one & ~other, other & ~one]), persistent=False)
 
+    @override
     def forbids(self, beliefs: Tensor, instance: Instance) -> Tensor:
         own, others = self.rests.to(beliefs.dtype).unbind()
         return others.T @ (1 - _some(own @ beliefs))
@@ -128,6 +140,7 @@ class XYWing(Strategy):
         shared = units.float().T @ units.float()
         self.register_buffer("sees", shared.fill_diagonal_(0) > 0, persistent=False)
 
+    @override
     def forbids(self, beliefs: Tensor, instance: Instance) -> Tensor:
         sees, values = self.sees.to(beliefs.dtype), beliefs.shape[-1]
         by_value, mass = beliefs.mT, beliefs.sum(-1)
@@ -157,9 +170,11 @@ class CageLine(Strategy):
         self.cages = cages
         self.register_buffer("lines", lines, persistent=False)
 
+    @override
     def prepare(self, given: Mapping[str, Tensor]) -> Instance:
         return self.cages.prepare(given)
 
+    @override
     def forbids(self, beliefs: Tensor, instance: Instance) -> Tensor:
         batch, _, values = beliefs.shape
         repeated = tuple(part.repeat_interleave(values, 0) for part in instance)
@@ -174,6 +189,10 @@ class CageLine(Strategy):
             own = needs.gather(2, cage.clamp(min=0)) * (cage >= 0)
             barred = barred + line * (needs.sum(2, keepdim=True) - own).mT
         return barred
+
+
+def _by_cell(grids: Tensor) -> Tensor:
+    return rearrange(grids, "b row column value -> b (row column) value")
 
 
 def _some(count: Tensor) -> Tensor:

@@ -136,7 +136,7 @@ class Constraint(KeepsConstants):
     def messages(self, truths: Tensor, instance: Instance) -> Tensor | None:
         """How far the ground constraints push each atom's logit: finite, ``[B, *shape]``.
 
-        ``None`` means that this constraint only rules values out.
+        ``None`` means that this constraint only propagates.
         """
         return None
 
@@ -146,9 +146,10 @@ class Constraint(KeepsConstants):
         Args:
             atoms: The positive literal of each atom, ``[*shape]``.
             into: The ground program.
-            instance: What :meth:`prepare` gave. What differs between samples goes to ``into.given``.
+            instance: What :meth:`prepare` gave. What samples differ in goes to ``into.given``.
 
         Returns:
             False, with nothing written, if it has no such form or only one that is too large.
+            A redundant constraint writes nothing, and that is its whole decomposition.
         """
-        return False
+        return self.redundant

@@ -6,24 +6,33 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+from einops import rearrange, repeat
 from torch import Tensor
+from typing_extensions import override
 
 from ..algebra.semiring import floored, safe_log, smoothed
 from ..devices import default_device, widest
 from .constraint import Constraint, Instance, Signature
+from .literals import FALSE, Decomposition, Literals
+from .paths import decision_diagram, require_paths
 
 if TYPE_CHECKING:
     from ..algebra.semantics import Semantics
 
 #: The most joint values of the variables that one scope repeats.
 MOST_CASES = 2**16
+#: A factor decomposes if a scope has at most ``MOST_CASES`` joint values, and all scopes this many.
+MOST_TABULATED = 2**22
+#: Truth tables are computed from this many beliefs at a time.
+_CHUNK = 2**22
 
 
 class Factor(Constraint):
     """One constraint on each of several tuples of variables. Define :meth:`satisfaction`.
 
-    The loss, the exact check and the reasoning step all follow from that one method.
+    The loss, the exact check, the reasoning step and the decomposition all follow from it.
 
     >>> class Equal(Factor):
     ...     def satisfaction(self, beliefs):
@@ -90,19 +99,24 @@ class Factor(Constraint):
         )
         return torch.stack([self.satisfaction(case, *given) for case in cases], -1).movedim(0, -1)
 
+    @override
     def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
         return self._probability(self._gather(truths, 1 - truths), instance).to(truths.dtype)
 
+    @override
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
         beliefs = widest(self._gather(log_true, log_false)).exp()
         return safe_log(self._probability(beliefs, instance)).to(log_true.dtype)
 
+    @override
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         return self.satisfaction(self._gather(atoms, ~atoms).float(), *instance) > 0.5
 
+    @override
     def describe(self, ground: int) -> str:
         return f"variables {self.scopes[ground].tolist()}"
 
+    @override
     def support(
         self, may_hold: Tensor, may_fail: Tensor, instance: Instance
     ) -> tuple[Tensor, Tensor]:
@@ -113,10 +127,47 @@ class Factor(Constraint):
         kept_false, kept_true = (side.reshape(may_hold.shape) for side in kept.unbind(-1))
         return may_hold & kept_true, may_fail & kept_false
 
+    @override
     def messages(self, truths: Tensor, instance: Instance) -> Tensor:
         beliefs = smoothed(self._gather(truths, 1 - truths))
         pushes = self._scatter(floored(self._log_conditionals(beliefs, instance), -1))
         return (pushes if self.signature.one_of else pushes.diff(dim=-1)).reshape(truths.shape)
+
+    @override
+    def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
+        scopes, arity = self.scopes.shape
+        cases = self.values**arity
+        if not arity or cases > MOST_CASES or cases * scopes > MOST_TABULATED:
+            return False
+        if scopes:
+            joint = np.arange(cases)[:, None] // self.values ** np.arange(arity)[::-1] % self.values
+            allowed = into.given(self._truth_tables(torch.from_numpy(joint), instance))
+            allowed = allowed.reshape(scopes, cases)
+            # A variable that a scope names twice has the same value in both slots.
+            named = self.scopes.cpu().numpy()
+            for scope, one, other in np.argwhere(np.triu(named[:, None] == named[..., None], 1)):
+                allowed[scope, joint[:, one] != joint[:, other]] = FALSE
+            layers, ends = decision_diagram(allowed, arity, self.values)
+            require_paths(into, layers, self._value_literals(atoms), ends)
+        return True
+
+    def _truth_tables(self, joint: Tensor, instance: Instance) -> Tensor:
+        """Booleans ``[scopes * cases, B or 1]``, for the slots' values ``joint [cases, arity]``."""
+        batch = instance[0].shape[0] if instance else 1
+        certain = torch.eye(self.values, device=self.scopes.device)
+        step = max(_CHUNK // max(batch * self.scopes.numel() * self.values, 1), 1)
+        tables = []
+        with torch.no_grad():
+            for part in joint.to(certain.device).split(step):
+                sizes = {"b": batch, "scope": len(self.scopes)}
+                beliefs = repeat(certain[part], "case slot v -> case b scope slot v", **sizes)
+                tables.append(self.satisfaction(beliefs, *instance) > 0.5)
+        return rearrange(torch.cat(tables), "case b scope -> (scope case) b")
+
+    def _value_literals(self, atoms: Literals) -> Literals:
+        """``[scopes * arity, values]``: the literal that gives each slot each value."""
+        values = atoms if self.signature.one_of else np.stack([atoms ^ 1, atoms], -1)
+        return values.reshape(-1, self.values)[self.scopes.cpu().numpy().ravel()]
 
     def _probability(self, beliefs: Tensor, instance: Instance) -> Tensor:
         """The satisfaction, with one value for a variable however often its scope names it."""
