@@ -59,6 +59,11 @@ def _log_total(logs: Tensor, axis: int) -> Tensor:
     return _log_of_scaled((logs - peak.nan_to_num()).exp().sum(axis)) + peak.squeeze(axis)
 
 
+def _log2_total(logs: Tensor, axis: int) -> Tensor:
+    peak = logs.amax(axis, keepdim=True).clamp_(min=torch.finfo(logs.dtype).min)
+    return (logs - peak).exp2_().sum(axis, keepdim=True).log2_().add_(peak).squeeze(axis)
+
+
 def _collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
     return weights.new_zeros(weights.shape[0], count).scatter_add(1, bins, weights)
 
@@ -70,6 +75,14 @@ def _log_collect(logs: Tensor, bins: Tensor, count: int) -> Tensor:
     return _log_of_scaled(_collect(scaled, bins, count)) + peak
 
 
+def _log2_collect(logs: Tensor, bins: Tensor, count: int) -> Tensor:
+    return _log_collect(logs * math.log(2), bins, count) / math.log(2)
+
+
+def _best_collect(logs: Tensor, bins: Tensor, count: int) -> Tensor:
+    return logs.new_full((logs.shape[0], count), -math.inf).scatter_reduce(1, bins, logs, "amax")
+
+
 def _any_collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
     return _collect(weights, bins, count).sign()
 
@@ -77,3 +90,7 @@ def _any_collect(weights: Tensor, bins: Tensor, count: int) -> Tensor:
 PROBABILITY = Semiring(0.0, 1.0, torch.mul, torch.sum, _collect)
 LOG = Semiring(-math.inf, 0.0, torch.add, _log_total, _log_collect)
 POSSIBILITY = Semiring(0.0, 1.0, torch.mul, torch.amax, _any_collect)
+#: Logarithms to base 2. Its total is quicker than that of ``LOG``, and not for autograd.
+LOG2 = Semiring(-math.inf, 0.0, torch.add, _log2_total, _log2_collect)
+#: The logarithm of the greatest product, as in Viterbi's algorithm.
+BEST = Semiring(-math.inf, 0.0, torch.add, torch.amax, _best_collect)

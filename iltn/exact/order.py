@@ -1,0 +1,129 @@
+"""In which order to sum the columns out. It decides the circuit's size and depth."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+Key = tuple[float, ...]
+
+# A step of up to this many bits costs less than one more layer of the circuit.
+_CHEAP_BITS = 6.5
+# Up to this many bits, no other order could save what looking for it costs.
+_SETTLED_BITS = 12
+# Fill is not worked out for more neighbours than this.
+_CROWD = 48
+_MOST_RESTARTS = 24
+
+
+class Order(NamedTuple):
+    columns: list[int]
+    #: The logarithm of the edges that it would take if no rule ruled anything out.
+    bits: float
+
+
+class _Graph:
+    """Columns, which are neighbours while some table has both."""
+
+    def __init__(self, scopes: Iterable[Sequence[int]], bits: Mapping[int, float]) -> None:
+        self.bits, self.work = bits, 0
+        self.neighbours: dict[int, set[int]] = defaultdict(set)
+        for scope in scopes:
+            for column in scope:
+                self.neighbours[column].update(scope)
+        #: The bits of the table that summing each column out would take.
+        self.width = {one: self._bits(others) for one, others in self.neighbours.items()}
+        self.depth = dict.fromkeys(self.neighbours, 0)
+        for column, others in self.neighbours.items():
+            others.remove(column)
+
+    def remove(self, column: int) -> set[int]:
+        others = self.neighbours.pop(column)
+        self.work += len(others) ** 2
+        for other in others:
+            own = self.neighbours[other]
+            own.remove(column)
+            new = others - own - {other}
+            own |= new
+            self.width[other] += self._bits(new) - self.bits[column]
+            self.depth[other] = max(self.depth[other], self.depth[column] + 1)
+        return others
+
+    def by_width(self, column: int) -> Key:
+        """Cheap steps go side by side, so that a chain of Booleans is halved again and again."""
+        width, depth = round(self.width[column], 6), self.depth[column]
+        cheap = width <= _CHEAP_BITS and len(self.neighbours[column]) <= 2
+        return (-1, depth, width) if cheap else (width, depth)
+
+    def by_fill(self, column: int) -> Key:
+        """The fewest pairs of columns that become neighbours."""
+        others = self.neighbours[column]
+        if len(others) > _CROWD:
+            return len(others) ** 2, self.width[column]
+        self.work += len(others) ** 2
+        fill = sum([len(others - self.neighbours[other]) - 1 for other in others])
+        return fill, round(self.width[column], 6)
+
+    def _bits(self, columns: Iterable[int]) -> float:
+        return sum(map(self.bits.__getitem__, columns))
+
+
+def orders(scopes: Sequence[Sequence[int]], bits: Mapping[int, float], work: int) -> list[Order]:
+    """Elimination orders for tables with these columns, the most promising first.
+
+    Each heuristic gives up after about ``work`` steps, and so there may be none.
+    """
+    found: list[Order] = []
+    if sum([len(scope) ** 2 for scope in scopes]) > work:
+        return found
+    spent, widest = 0, max([sum(map(bits.__getitem__, scope)) for scope in scopes], default=0)
+    for attempt, key in enumerate(_heuristics(scopes)):
+        graph = _Graph(scopes, bits)
+        if order := _greedy(graph, key, work):
+            found.append(order)
+        spent += graph.work + 100 * len(bits)
+        best = min([order.bits for order in found], default=math.inf)
+        # No order avoids the tables that the rules start with.
+        if best <= max(_SETTLED_BITS, widest + 2 + math.log2(len(bits) + 1)):
+            break
+        # More attempts are worth about as much time as the joins that they could save.
+        if attempt >= 2 and (spent > min(work, 2 ** min(best, 64)) or best > 40):
+            break
+    return sorted(found, key=lambda order: order.bits)
+
+
+def _heuristics(scopes: Sequence[Sequence[int]]) -> Iterator[Callable[[_Graph, int], Key]]:
+    yield _Graph.by_width
+    yield _Graph.by_fill
+    # The order of the atoms themselves sweeps a grid, which no greedy choice finds.
+    last = {column: place for place, scope in enumerate(scopes) for column in scope}
+    yield lambda graph, column: (last[column],)
+    rng = random.Random(0)
+    for _ in range(_MOST_RESTARTS):
+        yield lambda graph, column: (graph.by_fill(column)[0] * rng.uniform(1, 1.5), rng.random())
+
+
+def _greedy(graph: _Graph, key: Callable[[_Graph, int], Key], work: int) -> Order | None:
+    keys = {column: key(graph, column) for column in graph.neighbours}
+    heap = [(own, abs(column), column) for column, own in keys.items()]
+    heapq.heapify(heap)
+    columns, widths = [], [0.0]
+    while heap:
+        own, _, column = heapq.heappop(heap)
+        if keys.get(column) != own:
+            continue
+        del keys[column]
+        columns.append(column)
+        widths.append(graph.width[column])
+        for other in graph.remove(column):
+            if (own := key(graph, other)) != keys[other]:
+                keys[other] = own
+                heapq.heappush(heap, (own, abs(other), other))
+        if graph.work > work:
+            return None
+    peak = max(widths)
+    return Order(columns, peak + math.log2(sum([2 ** (width - peak) for width in widths])))
