@@ -38,6 +38,13 @@ def moved_to(device: torch.device, values: Tensor) -> Tensor:
     return (values.to(widest_float(device)) if values.dtype == torch.float64 else values).to(device)
 
 
+def tensor_on(device: torch.device, data: object) -> Tensor:
+    """A tensor, an array or a list as a tensor on a device, whatever the default device is."""
+    # torch.as_tensor would move even a tensor to the default device.
+    tensor = data if isinstance(data, Tensor) else torch.as_tensor(data, device="cpu")
+    return moved_to(device, tensor).to(device)
+
+
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Turn autocast off: half precision cannot count."""
     if device.type != "meta" and torch.is_autocast_enabled(device.type):

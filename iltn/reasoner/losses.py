@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
-from ..logic.devices import moved_to
+from ..logic.devices import tensor_on
 from ..logic.modes import host_may_look
 from .results import Trace
 
@@ -103,7 +103,7 @@ def _labelled(
             )
         logits = by_name[name]
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        answers = moved_to(logits.device, torch.as_tensor(answers))
+        answers = tensor_on(logits.device, answers)
         one_of = answers.shape == logits.shape[1:-1] and not answers.is_floating_point()
         if not one_of and answers.shape != logits.shape[1:]:
             raise ValueError(
@@ -114,7 +114,7 @@ def _labelled(
             answers = answers.long()
         counted = answers != _IGNORED
         if (chosen := mask.get(name) if isinstance(mask, Mapping) else mask) is not None:
-            counted = counted & _aligned(torch.as_tensor(chosen, device=logits.device), answers)
+            counted = counted & _aligned(tensor_on(logits.device, chosen), answers)
         counted = counted.reshape(batch, -1)
         answers = answers.reshape(batch, -1).masked_fill(~counted, 0)
         most = logits.shape[-1] - 1 if one_of else 1

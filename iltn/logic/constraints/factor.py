@@ -12,8 +12,9 @@ from einops import rearrange, repeat
 from torch import Tensor
 from typing_extensions import override
 
-from ..algebra.semiring import floored, safe_log, smoothed
+from ..algebra.semiring import LOG, floored, safe_log, smoothed
 from ..devices import default_device, widest
+from ..modes import looking_is_free
 from .constraint import Constraint, Instance, Signature
 from .literals import FALSE, Decomposition, Literals
 from .paths import decision_diagram, require_paths
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 MOST_CASES = 2**16
 #: A factor decomposes if a scope has at most ``MOST_CASES`` joint values, and all scopes this many.
 MOST_TABULATED = 2**22
+#: Up to this many joint values, a probability that underflows is summed in log space instead.
+_MOST_SUMMED = 2**10
 #: Truth tables are computed from this many beliefs at a time.
 _CHUNK = 2**22
 
@@ -105,8 +108,14 @@ class Factor(Constraint):
 
     @override
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
-        beliefs = widest(self._gather(log_true, log_false)).exp()
-        return safe_log(self._probability(beliefs, instance)).to(log_true.dtype)
+        logs = widest(self._gather(log_true, log_false))
+        found = safe_log(self._probability(logs.exp(), instance))
+        if self.values ** self.scopes.shape[1] <= _MOST_SUMMED:
+            # Confident logits, or a mask of -1e9, make a probability underflow.
+            lost = found < math.log(torch.finfo(logs.dtype).tiny) / 2
+            if not looking_is_free(lost) or lost.any():
+                found = torch.where(lost, self._log_sum_of_cases(logs, instance), found)
+        return found.to(log_true.dtype)
 
     @override
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
@@ -190,6 +199,26 @@ class Factor(Constraint):
             weights = weights * (own * certain).sum((-2, -1))
             fixed = torch.where(slots, certain, fixed)
         return (weights * self.satisfaction(fixed, *instance)).sum(0)
+
+    def _log_sum_of_cases(self, logs: Tensor, instance: Instance) -> Tensor:
+        """The log-probability ``[B, scopes]`` from the truth table, with no underflow."""
+        (scopes, arity), device = self.scopes.shape, logs.device
+        slots = torch.arange(arity, device=device)
+        cases = torch.arange(self.values**arity, device=device)
+        joint = cases[:, None] // self.values**slots % self.values
+        certain = torch.eye(self.values, dtype=logs.dtype, device=device)[joint]
+        batch = instance[0].shape[0] if instance else 1
+        table = self.satisfaction(
+            certain[:, None, None].expand(-1, batch, scopes, -1, -1), *instance
+        )
+        # A variable that a scope names again counts once, and has one value in all its slots.
+        first = (self.scopes[:, :, None] == self.scopes[:, None]).int().argmax(-1)
+        agree = (joint[:, first] == joint[:, None]).all(-1)
+        total = safe_log(table * agree[:, None]).movedim(0, -1)
+        counted = torch.where((first == slots)[..., None], logs, 0)
+        for slot in range(arity):
+            total = total + counted[:, :, slot].index_select(-1, joint[:, slot])
+        return LOG.total(total, -1)
 
     def _log_conditionals(self, beliefs: Tensor, instance: Instance) -> Tensor:
         return safe_log(self.conditionals(widest(beliefs), *instance)).to(beliefs.dtype)

@@ -154,9 +154,13 @@ def lower_constraint(reader: Reader, constraint: Constraint, semantics: Semantic
         raise GroundingError(f"{name} must be a tensor for a plug-in's rule")
     constraint = as_declared(constraint, layout.reading(name).exclusive, layout.sample_shape(name))
     source = constraint.table if isinstance(constraint, OneValue) else reader.source(name)
+    in_logs = semantics.carrier == "log"
+    # A clause takes the complement of its literals' product. That needs the distance of a nearly
+    # certain class from 1, which a log-softmax rounds away and the table for negations keeps.
+    complements = in_logs and isinstance(constraint, Counts) and constraint.is_clauses
     tables = []
-    for positive in (True, False) if semantics.carrier == "log" else (True,):
-        table, scale = reader.normalised(source, name, positive, semantics)
+    for positive in (True, False) if in_logs else (True,):
+        table, scale = reader.normalised(source, name, positive and not complements, semantics)
         tables.append(reader.encoded(table, scale, (name,), positive, semantics))
     given = [reader.source(other) for other in constraint.given]
     instance = reader.do(_prepare, constraint, reader.batch_shape, *given)
