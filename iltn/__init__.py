@@ -1,9 +1,9 @@
 """Differentiable first-order logic for PyTorch: rules as a loss, a reasoning layer and an audit."""
 
-from . import kb, logic, reasoner
+from . import kb, learn, logic, reasoner
 from .logic import *  # noqa: F403
 from .reasoner import *  # noqa: F403
 
-__all__ = ["kb"]
+__all__ = ["kb", "learn"]
 __all__ += logic.__all__
 __all__ += reasoner.__all__
