@@ -60,6 +60,7 @@ class Atoms:
 
     def literals(self, signature: Signature) -> Literals:
         """The positive literals, in its shape, of a predicate or of a plug-in's leading part."""
+        signature = self.signatures[signature.name] if signature.any_length else signature
         start = self.spans[signature.name][0]
         return 2 * np.arange(start, start + signature.atoms).reshape(signature.shape)
 
@@ -84,6 +85,7 @@ class Atoms:
 
     def view(self, rows: Tensor, signature: Signature) -> Tensor:
         """One predicate's ``[..., B, *shape]``, or a plug-in's leading part of it."""
+        signature = self.signatures[signature.name] if signature.any_length else signature
         start = self.spans[signature.name][0]
         own = rows[..., start : start + signature.atoms, :].mT
         return own.reshape((*own.shape[:-1], *signature.shape))

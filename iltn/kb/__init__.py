@@ -1,11 +1,13 @@
 """Plug-ins: functions that return a knowledge base. Combine them, and rule text, with ``+``."""
 
 from .arithmetic import linear_equation
+from .automata import automaton
 from .cages import Cage, cages, pack_cages
 from .distinct import all_different
 from .grids import Tier, kenken, latin_square, sudoku
 from .labels import at_least, at_most, clauses, exactly, exclusions, hierarchy
 from .table import table
+from .tagging import tagging
 
 __all__ = [
     "Cage",
@@ -13,6 +15,7 @@ __all__ = [
     "all_different",
     "at_least",
     "at_most",
+    "automaton",
     "cages",
     "clauses",
     "exactly",
@@ -24,4 +27,5 @@ __all__ = [
     "pack_cages",
     "sudoku",
     "table",
+    "tagging",
 ]

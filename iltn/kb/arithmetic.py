@@ -81,7 +81,7 @@ class LinearEquation(FixedScan):
         return (torch.stack([*digits, total], 1).long(),)
 
     @override
-    def layers(self, instance: Instance) -> Sequence[Edges]:
+    def layers(self, instance: Instance, slots: int) -> Sequence[Edges]:
         _, _, weight, left, closes = self.edges
         # Edges within a column look at one more digit, which is zero like their own.
         digits = torch.nn.functional.pad(instance[0] if instance else self.digits, (0, 1))
@@ -89,10 +89,10 @@ class LinearEquation(FixedScan):
 
     @override
     def _ground_layers(
-        self, into: Decomposition, instance: Instance
+        self, into: Decomposition, instance: Instance, slots: int
     ) -> tuple[Sequence[Edges], Sequence[Literals | int]]:
         if not instance:
-            return super()._ground_layers(into, instance)
+            return super()._ground_layers(into, instance, slots)
         layers = self._split(self.edges[2])
         left, closes = (row[0].split(self._widths) for row in self.edges[3:])
         present: list[Literals | int] = []

@@ -150,7 +150,7 @@ class Cages(Scan):
         )
 
     @override
-    def layers(self, instance: Instance) -> Sequence[Edges]:
+    def layers(self, instance: Instance, slots: int) -> Sequence[Edges]:
         return [Edges(rows[:, 0], rows[:, 1], rows[:, 2], rows.shape[2]) for rows in instance[2:]]
 
     @override

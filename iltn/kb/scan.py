@@ -6,7 +6,7 @@ constraint. Summing over them layer by layer costs what the graph holds, not wha
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from typing_extensions import override
 from ..logic import Factor
 from ..logic.algebra.semiring import LOG, POSSIBILITY, PROBABILITY, Semiring
 from ..logic.constraints.constraint import Instance
-from ..logic.constraints.literals import FALSE, TRUE, Decomposition, Literals
+from ..logic.constraints.literals import FALSE, TRUE, Decomposition, Indices, Literals
 from ..logic.constraints.paths import SKIP, Arcs, Ends, require_paths
 
 # Edges read their weight from a row that starts with these two, and then holds the beliefs.
@@ -41,7 +41,10 @@ class Scan(Factor):
     Paths start at the first layer's sources. Each ground constraint has one state to end in.
     """
 
-    def layers(self, instance: Instance) -> Sequence[Edges]:
+    needs_log_false = False
+
+    def layers(self, instance: Instance, slots: int) -> Sequence[Edges]:
+        """The graph over a scope of so many variables."""
         raise NotImplementedError
 
     def ends(self, reached: Tensor, instance: Instance) -> Tensor:
@@ -50,7 +53,8 @@ class Scan(Factor):
 
     def weigh(self, beliefs: Tensor, instance: Instance, ring: Semiring) -> Tensor:
         """The total weight ``[B, ground]`` of the paths, from ``[B, scopes, arity, values]``."""
-        *_, reached = _sweep(_weights(beliefs, ring), self.layers(instance), ring)
+        layers = self.layers(instance, beliefs.shape[2])
+        *_, reached = _sweep(layers, _edge_weights(beliefs, layers, ring), ring)
         ends = self.ends(reached, instance)
         return ends.reshape(beliefs.shape[0], beliefs.shape[1] * ends.shape[1])
 
@@ -68,8 +72,8 @@ class Scan(Factor):
 
     @override
     def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
-        layers, present = self._ground_layers(into, instance)
         values = self._value_literals(atoms)
+        layers, present = self._ground_layers(into, instance, len(values) // len(self.scopes))
         # The graph is written once for each scope, or for each sample if they bring their own.
         own = max(len(part) for layer in layers for part in layer[:3])
         copies = own if own != 1 else len(self.scopes)
@@ -93,14 +97,19 @@ class Scan(Factor):
         state, place = np.unique(last.cpu().numpy() + copy * sources, return_index=True)
         applies = into.given(torch.eye(own, dtype=torch.bool, device=device))
         sample, number = np.divmod(place, last.shape[1] * (copies // own))
+        number = self._ground_numbers(number, len(layers))
         require_paths(into, arcs, values, Ends(state, number, applies[sample]))
         return True
 
+    def _ground_numbers(self, ends: Indices, layers: int) -> Indices:
+        """The ground constraint that each end's rows belong to, or ``[layers, ends]``."""
+        return ends
+
     def _ground_layers(
-        self, into: Decomposition, instance: Instance
+        self, into: Decomposition, instance: Instance, slots: int
     ) -> tuple[Sequence[Edges], Sequence[Literals | int]]:
         """The layers, and for each the given literals that say in which samples its edges exist."""
-        layers = self.layers(instance)
+        layers = self.layers(instance, slots)
         return layers, [TRUE] * len(layers)
 
     @override
@@ -113,22 +122,21 @@ class Scan(Factor):
 
     def _through(self, beliefs: Tensor, instance: Instance, ring: Semiring) -> Tensor:
         """The weight of the paths through each value, leaving out that value's own."""
-        weights, layers = _weights(beliefs, ring), self.layers(instance)
-        reached = _sweep(weights, layers[:-1], ring)
+        layers = self.layers(instance, beliefs.shape[2])
+        weights, rows = _edge_weights(beliefs, layers, ring), beliefs.shape[0] * beliefs.shape[1]
+        reached = [None, *_sweep(layers[:-1], weights[:-1], ring)]
         onward, flows, bins = None, [], []
-        for layer, before in zip(reversed(layers), [*reversed(reached), None], strict=True):
-            source, target, weight = (part.expand(weights.shape[0], -1) for part in layer[:3])
+        for layer, weight, before in zip(layers[::-1], weights[::-1], reached[::-1], strict=True):
+            source, target, place = (part.expand(rows, -1) for part in layer[:3])
             after = (
-                weights.new_full(source.shape, ring.one)
-                if onward is None
-                else onward.gather(1, target)
+                torch.full_like(weight, ring.one) if onward is None else onward.gather(1, target)
             )
             flows.append(after if before is None else ring.times(after, before.gather(1, source)))
-            bins.append(weight)
+            bins.append(place)
             if before is not None:
-                flow = ring.times(after, weights.gather(1, weight))
-                onward = ring.collect(flow, source, before.shape[1])
-        through = ring.collect(torch.cat(flows, 1), torch.cat(bins, 1), weights.shape[1])
+                onward = ring.collect(ring.times(after, weight), source, before.shape[1])
+        width = FIRST_BELIEF + beliefs.shape[2] * beliefs.shape[3]
+        through = ring.collect(torch.cat(flows, 1), torch.cat(bins, 1), width)
         return through[:, FIRST_BELIEF:].reshape(beliefs.shape)
 
 
@@ -144,7 +152,7 @@ class FixedScan(Scan):
         self.register_buffer("edges", torch.cat(list(layers), 1)[:, None], persistent=False)
 
     @override
-    def layers(self, instance: Instance) -> Sequence[Edges]:
+    def layers(self, instance: Instance, slots: int) -> Sequence[Edges]:
         return self._split(self.edges[2])
 
     def _split(self, weight: Tensor) -> list[Edges]:
@@ -152,18 +160,20 @@ class FixedScan(Scan):
         return [Edges(*layer) for layer in zip(*parts, self._states, strict=True)]
 
 
-def _weights(beliefs: Tensor, ring: Semiring) -> Tensor:
+def _edge_weights(beliefs: Tensor, layers: Sequence[Edges], ring: Semiring) -> Sequence[Tensor]:
+    """``[B * scopes, edges]`` for each layer."""
     rows = beliefs.flatten(2).flatten(0, 1)
-    return pad(pad(rows, (1, 0), value=ring.one), (1, 0), value=ring.zero)
+    rows = pad(pad(rows, (1, 0), value=ring.one), (1, 0), value=ring.zero)
+    # One gather for all layers: the backward pass of each would cost a whole row of beliefs.
+    places = torch.cat([layer.weight for layer in layers], 1).expand(rows.shape[0], -1)
+    return rows.gather(1, places).split([layer.weight.shape[1] for layer in layers], 1)
 
 
-def _sweep(weights: Tensor, layers: Iterable[Edges], ring: Semiring) -> list[Tensor]:
+def _sweep(layers: Sequence[Edges], weights: Sequence[Tensor], ring: Semiring) -> list[Tensor]:
     """For each layer, the weight of the paths that reach each of its targets."""
     reached: list[Tensor] = []
-    for layer in layers:
-        source, target, weight = (part.expand(weights.shape[0], -1) for part in layer[:3])
-        flow = weights.gather(1, weight)
+    for layer, flow in zip(layers, weights, strict=True):
         if reached:
-            flow = ring.times(flow, reached[-1].gather(1, source))
-        reached.append(ring.collect(flow, target, layer.states))
+            flow = ring.times(flow, reached[-1].gather(1, layer.source.expand_as(flow)))
+        reached.append(ring.collect(flow, layer.target.expand_as(flow), layer.states))
     return reached

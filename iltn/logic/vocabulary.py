@@ -141,6 +141,12 @@ class Vocabulary:
 
     def _use(self, name: str, symbol: Symbol) -> None:
         known = self.symbols.setdefault(name, symbol)
+        if known != symbol and known.rank == symbol.rank:
+            # A plug-in's lengths or mask may serve the formulas too, which then say what it is.
+            roles = {known.role, symbol.role}
+            if "given tensor" in roles and roles & {"constant", "function", "predicate"}:
+                self.symbols[name] = known if symbol.role == "given tensor" else symbol
+                return
         if known != symbol:
             raise ValueError(f"{name} is used as {symbol}, but elsewhere as {known}")
 
@@ -238,8 +244,9 @@ def variable_domains(nodes: Iterable[object]) -> dict[str, Domain | None]:
 
 def declaration_of(signature: Signature) -> Predicate:
     """What a plug-in's signature declares."""
+    shape = (None, *signature.shape[1:]) if signature.any_length else signature.shape
     return Predicate(
-        signature.name, *signature.shape, one_of=signature.one_of, extensible=signature.extensible
+        signature.name, *shape, one_of=signature.one_of, extensible=signature.extensible
     )
 
 

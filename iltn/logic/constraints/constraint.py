@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -32,12 +32,15 @@ class Signature:
         one_of: Whether exactly one atom holds along the last axis.
         extensible: Whether the first axis may be longer than ``shape`` says. The constraint then
             sees only its own leading part, so plug-ins over different variables combine.
+        any_length: Whether the first axis may have any length, whatever ``shape`` says. The
+            constraint then sees all of it.
     """
 
     name: str
     shape: tuple[int, ...]
     one_of: bool = False
     extensible: bool = False
+    any_length: bool = False
 
     @property
     def atoms(self) -> int:
@@ -78,6 +81,10 @@ class Constraint(KeepsConstants):
     #: Whether it follows from the other rules of its knowledge base, as a solving strategy does.
     #: It then helps propagation, and is left out wherever only the valid answers matter.
     redundant = False
+    #: Whether it leaves some variables unread, as :meth:`variables_read` then tells.
+    skips_padding = False
+    #: Whether :meth:`log_truth` reads ``log_false``, which is costly for a one-of predicate.
+    needs_log_false = True
 
     def __init__(self, signature: Signature, given: Mapping[str, int] | None = None) -> None:
         super().__init__()
@@ -102,6 +109,13 @@ class Constraint(KeepsConstants):
         It runs once a call. Each result keeps the batch as its first axis.
         """
         return tuple(given[name] for name in self.given)
+
+    def variables_read(self, instance: Instance, shape: Sequence[int]) -> Tensor:
+        """Booleans ``[B, *shape]``, without the last axis if one-of, that are false at padding.
+
+        It is called only if ``skips_padding`` is set. The caller's padding may hold anything.
+        """
+        raise NotImplementedError
 
     def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
         """The truth ``[B, ground]`` of each ground constraint, from ``truths [B, *shape]``."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -9,20 +10,55 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..constraints.constraint import Constraint
+from ..constraints.constraint import Constraint, Instance, flat_batch
 from ..syntax.formulas import Atom, Formula, Quantified
 from ..vocabulary import naming, slots
 from .frames import Frame
 from .planner import Planner
+from .reader import Reader
 from .selection import conditions_of, narrow
 from .values import Value, union
 
 
 def guarded_predicates(rules: Mapping[str, Formula | Constraint]) -> set[str]:
-    """The predicates of which a guard may exclude some entries. A plug-in reads all of its own."""
-    whole = {rule.signature.name for rule in rules.values() if isinstance(rule, Constraint)}
+    """The predicates of which a guard, or a plug-in's length or mask, may exclude some entries."""
+    plugins = [rule for rule in rules.values() if isinstance(rule, Constraint)]
+    whole = {rule.signature.name for rule in plugins if not rule.skips_padding}
     formulas = [rule for rule in rules.values() if isinstance(rule, Formula)]
-    return {name for formula in formulas for name in formula.guarded_predicates} - whole
+    guarded = {name for formula in formulas for name in formula.guarded_predicates}
+    return (guarded | {rule.signature.name for rule in plugins}) - whole
+
+
+def instance_of(reader: Reader, plugin: Constraint) -> Any:
+    """Record what a plug-in prepares from its given tensors."""
+    return reader.do(_prepare, plugin, reader.batch_shape, *map(reader.source, plugin.given))
+
+
+def without_padding(reader: Reader, plugin: Constraint) -> Any:
+    """Record a plug-in's table with zeros, which every scale allows, in place of its padding."""
+    table = reader.source(plugin.signature.name)
+    return reader.do(_zeroed, table, _read_by(reader, plugin), plugin.signature.one_of)
+
+
+def _read_by(reader: Reader, plugin: Constraint) -> Any:
+    table = reader.source(plugin.signature.name)
+    return reader.do(_plugin_reads, plugin, instance_of(reader, plugin), table, reader.batch_shape)
+
+
+def _prepare(plugin: Constraint, batch_shape: tuple[int, ...], *given: Tensor) -> Instance:
+    ranks = zip(plugin.given.items(), given, strict=True)
+    return plugin.prepare({name: flat_batch(t, batch_shape, rank) for (name, rank), t in ranks})
+
+
+def _plugin_reads(
+    plugin: Constraint, instance: Instance, table: Tensor, batch_shape: tuple[int, ...]
+) -> Tensor:
+    read = plugin.variables_read(instance, table.shape[table.dim() - len(plugin.signature.shape) :])
+    return read.reshape((*batch_shape, *read.shape[1:]))
+
+
+def _zeroed(table: Tensor, read: Tensor, one_of: bool) -> Tensor:
+    return torch.where(read[..., None] if one_of else read, table, table.new_zeros(()))
 
 
 def variables_read(
@@ -38,8 +74,10 @@ def variables_read(
     reader, layout = crisp.reader, crisp.reader.layout
     shape = layout.sample_shape(name)[: -1 if layout.reading(name).exclusive else None]
     sizes = [*[axis.size for axis in reader.batch], *map(reader.actual, shape)]
-    read = None
+    read = []
     for rule_name, rule in rules.items():
+        if isinstance(rule, Constraint) and rule.signature.name == name:
+            read.append(_read_by(reader, rule))
         if not (isinstance(rule, Formula) and name in rule.predicates):
             continue
         with naming(rule_name):
@@ -51,9 +89,8 @@ def variables_read(
                 axes = union(places)
                 needed = reader.needed(axes, frame) if frame.masks else Value(reader.constant(True))
                 aligned = [reader.align(value, axes) for value in (needed, *places)]
-                marks = reader.do(_mark, *aligned, *sizes)
-                read = marks if read is None else reader.do(torch.logical_or, read, marks)
-    return read
+                read.append(reader.do(_mark, *aligned, *sizes))
+    return functools.reduce(functools.partial(reader.do, torch.logical_or), read)
 
 
 def _occurrences(

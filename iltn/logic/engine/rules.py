@@ -24,6 +24,7 @@ from .clauses import clause_tables, merged_counts
 from .frames import Frame
 from .layout import Sort
 from .one_of import OneValue, one_of_rules
+from .padding import instance_of, without_padding
 from .planner import Planner
 from .program import Ref
 from .reader import Reader
@@ -154,16 +155,17 @@ def lower_constraint(reader: Reader, constraint: Constraint, semantics: Semantic
         raise GroundingError(f"{name} must be a tensor for a plug-in's rule")
     constraint = as_declared(constraint, layout.reading(name).exclusive, layout.sample_shape(name))
     source = constraint.table if isinstance(constraint, OneValue) else reader.source(name)
+    if constraint.skips_padding:
+        source = without_padding(reader, constraint)
     in_logs = semantics.carrier == "log"
     # A clause takes the complement of its literals' product. That needs the distance of a nearly
     # certain class from 1, which a log-softmax rounds away and the table for negations keeps.
     complements = in_logs and isinstance(constraint, Counts) and constraint.is_clauses
     tables = []
-    for positive in (True, False) if in_logs else (True,):
+    for positive in (True, False) if in_logs and constraint.needs_log_false else (True,):
         table, scale = reader.normalised(source, name, positive and not complements, semantics)
         tables.append(reader.encoded(table, scale, (name,), positive, semantics))
-    given = [reader.source(other) for other in constraint.given]
-    instance = reader.do(_prepare, constraint, reader.batch_shape, *given)
+    instance = instance_of(reader, constraint)
     return reader.do(_ground_values, constraint, semantics, reader.batch_shape, instance, *tables)
 
 
@@ -174,11 +176,6 @@ def as_declared(constraint: Constraint, one_of: bool, shape: tuple[int, ...]) ->
     signature = Signature(constraint.signature.name, shape, one_of=True)
     counts = Counts(signature, constraint.groups, constraint.at_least, constraint.at_most)
     return counts.to(next(constraint.buffers()).device)
-
-
-def _prepare(constraint: Constraint, batch_shape: tuple[int, ...], *given: Tensor) -> Instance:
-    ranks = zip(constraint.given.items(), given, strict=True)
-    return constraint.prepare({name: flat_batch(t, batch_shape, rank) for (name, rank), t in ranks})
 
 
 def _ground_values(
@@ -196,7 +193,7 @@ def _ground_values(
         if semantics.carrier == "boolean":
             grounds = constraint.holds(flat[0], instance)
         elif semantics.carrier == "log":
-            grounds = constraint.log_truth(flat[0], flat[1], instance)
+            grounds = constraint.log_truth(flat[0], flat[-1], instance)
         else:
             grounds = constraint.truth(flat[0], instance, semantics)
     return grounds if len(batch_shape) == 1 else grounds.reshape((*batch_shape, grounds.shape[-1]))

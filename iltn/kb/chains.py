@@ -1,0 +1,122 @@
+"""Quicker ways through a scan whose layers all have the same edges.
+
+A layer of a general scan takes a dozen tensor operations, and a sentence has many layers. Each
+way here gives the same numbers, or ``None`` where it cannot, and the general scan then takes over.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from ..logic.algebra.semiring import LOG, PROBABILITY, Semiring, safe_log
+from ..logic.modes import KeepsConstants, looking_is_free
+
+# A product of three weights above this cannot underflow in float64.
+_LEAST_WEIGHT = 1e-100
+_RESCALE_EVERY = 8
+# A dense matrix is quicker than a list of edges if it has at most this many entries for each.
+_ENTRIES_PER_EDGE = 512
+_MOST_PRODUCTS = 1 << 27
+
+
+class Chain(KeepsConstants):
+    """The layer that is repeated, as ``edges [3, edges]`` of source, value and target.
+
+    Paths start in state 0 and end in one that is ``accepting [states]``. Edges with the same value
+    and target form an *arc*. Arcs are the states of a hidden Markov model: each has one weight at
+    each position, so a position takes one matrix product.
+    """
+
+    edges: Tensor
+    accepting: Tensor
+    arc_values: Tensor
+    #: ``[arcs + 1, arcs + 1]``: which arc may follow which. The last stands for both ends.
+    follows: Tensor | None
+
+    def __init__(self, edges: Tensor, accepting: Tensor) -> None:
+        super().__init__()
+        (values, targets), arc = edges[1:].unique(dim=1, return_inverse=True)
+        follows = None
+        if len(values) ** 2 <= _ENTRIES_PER_EDGE * edges.shape[1]:
+            leaves = torch.zeros(len(accepting), len(values) + 1, dtype=torch.bool)
+            leaves[edges[0], arc], leaves[:, -1] = True, accepting
+            follows = torch.cat([leaves[targets], leaves[:1]])
+        buffers = {"edges": edges, "accepting": accepting, "arc_values": values, "follows": follows}
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer, persistent=False)
+
+    def total(self, weights: Tensor, ring: Semiring) -> Tensor | None:
+        """The weight ``[B]`` of all paths, from ``weights [B, positions, values]``."""
+        if not looking_is_free(weights):
+            return self._total_by_halves(weights, ring)
+        if (swept := self._sweep(weights, ring)) is None:
+            return None
+        _, total, log_scale = swept
+        return (safe_log(total) + log_scale if ring is LOG else total).to(weights.dtype)
+
+    def shares(self, weights: Tensor, ring: Semiring) -> Tensor | None:
+        """The weight of the paths through each value, leaving out that value's own.
+
+        It is shaped like the weights, in float64, and never logarithms. Only the ratios within a
+        position are right.
+        """
+        if not looking_is_free(weights) or (forward := self._sweep(weights, ring)) is None:
+            return None
+        if (backward := self._sweep(weights.flip(1), ring, backward=True)) is None:
+            return None
+        by_arc = forward[0] * backward[0].flip(0)
+        by_value = by_arc.new_zeros(len(by_arc), weights.shape[2], len(weights))
+        return rearrange(by_value.index_add(1, self.arc_values, by_arc), "t v b -> b t v")
+
+    def _sweep(
+        self, weights: Tensor, ring: Semiring, backward: bool = False
+    ) -> tuple[Tensor, Tensor, Tensor] | None:
+        """The scaled forward algorithm, in float64, unless it could lose a path to underflow.
+
+        It gives the weight ``[positions, arcs, B]`` that arrives at each arc, the total ``[B]``,
+        and the logarithm ``[B]`` of what that total has been divided by.
+        """
+        if self.follows is None or not weights.numel():
+            return None
+        if ring is LOG and weights.detach().nan_to_num(neginf=0.0).amin() < math.log(_LEAST_WEIGHT):
+            return None
+        by_value = rearrange(weights, "b t v -> t v b").contiguous().double()
+        by_value = by_value.exp() if ring is LOG else by_value
+        *steps, last = by_value.index_select(1, self.arc_values).unbind()
+        precedes = (self.follows if backward else self.follows.T).double()
+        onward, log_scale = precedes[:-1, :-1].contiguous(), torch.zeros_like(last[0])
+        arriving = [precedes[:-1, -1:].expand_as(last)]
+        # A probability that underflows is as good as zero, so only the other rings rescale.
+        rescales = ring is not PROBABILITY
+        for position, step in enumerate(steps, 1):
+            reached = onward @ (arriving[-1] * step)
+            if rescales and position % _RESCALE_EVERY == 0:
+                scale = reached.detach().amax(0).clamp(min=_LEAST_WEIGHT)
+                # The sign keeps the gradient off arcs that no path reaches, where it can overflow.
+                reached = reached * (reached.detach().sign() / scale)
+                log_scale = log_scale + scale.log()
+            arriving.append(reached)
+        every = torch.stack(arriving)
+        if rescales and (every.detach() - every.detach().sign() * _LEAST_WEIGHT).amin() < 0:
+            return None
+        return every, precedes[-1, :-1] @ (arriving[-1] * last), log_scale
+
+    def _total_by_halves(self, weights: Tensor, ring: Semiring) -> Tensor | None:
+        """Multiply the positions' matrices in pairs. It is more work in far fewer steps, which
+        suits an accelerator and a compiler, and it never looks at the numbers."""
+        (batch, positions, _), states = weights.shape, len(self.accepting)
+        if not 0 < batch * positions * states**3 <= _MOST_PRODUCTS:
+            return None
+        source, value, target = self.edges
+        flow = weights.flatten(0, 1).index_select(1, value)
+        matrices = ring.collect(flow, (source * states + target).expand_as(flow), states**2)
+        matrices = matrices.view(batch, positions, states, states)
+        while (count := matrices.shape[1]) > 1:
+            left, right = matrices[:, 0 : count - 1 : 2], matrices[:, 1::2]
+            products = ring.total(ring.times(left[..., None], right[:, :, None]), 3)
+            matrices = torch.cat([products, matrices[:, -1:]], 1) if count % 2 else products
+        return ring.total(torch.where(self.accepting, matrices[:, 0, 0], ring.zero), 1)
