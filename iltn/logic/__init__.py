@@ -1,7 +1,8 @@
 """First-order logic on tensors: formulas, their semantics and groundings, and knowledge bases."""
 
 from .algebra.semantics import Boolean, Godel, Log, Lukasiewicz, Product, Semantics
-from .audit.report import Counterexample, Report, RuleReport
+from .audit.report import Report, RuleReport
+from .audit.violations import Counterexample
 from .constraints.constraint import Constraint, Signature
 from .constraints.counts import Counts
 from .constraints.factor import Factor

@@ -17,6 +17,7 @@ from .constraints.constraint import Constraint
 from .engine.inputs import Inputs, describe, require_known
 from .engine.plan_cache import PlanCache
 from .engine.scene import Scene, TruthTable
+from .engine.soft import with_signs_of
 from .groundings import Stored, store, unwrap
 from .options import Cost, Weight, as_cost, as_weight
 from .satisfaction import Satisfaction
@@ -167,17 +168,18 @@ class KnowledgeBase(nn.Module):
                 :class:`Facts`. A domain or a variable takes rows ``[n, ...]`` or a size.
         """
         inputs = self._inputs(groundings, self.vocabulary)
-        plan = self._plans.find(self, inputs, exact=False)
-        weights = [weight() for weight in self.learned_weights]
-        value, loss, truths, errors = plan.program.run(inputs.sources + weights)
+        learned = [module() for module in (*self.learned_weights, *self.learned_costs)]
+        plan = self._plans.find(self, with_signs_of(self._costs, inputs), exact=False)
+        value, loss, truths, errors = plan.program.run(inputs.sources + learned)
         return Satisfaction(value, loss, truths, errors, plan.rows)
 
     def holds(self, /, **groundings: Any) -> Tensor:
         """Whether every hard rule holds exactly, as Booleans ``[*batch]``. See :meth:`check`."""
         inputs = self._inputs(groundings, self.vocabulary)
         program = self._plans.find(self, inputs, exact=True).program
+        unused = [None] * (len(self.learned_weights) + len(self.learned_costs))
         with torch.no_grad():
-            holds: Tensor = program.run(inputs.sources + [None] * len(self.learned_weights))[0]
+            holds: Tensor = program.run(inputs.sources + unused)[0]
         return holds
 
     def check(self, /, **groundings: Any) -> Report:
@@ -187,7 +189,7 @@ class KnowledgeBase(nn.Module):
         above 0.5.
         """
         with torch.no_grad():
-            return audit(self.scene(**groundings))
+            return audit(self.scene(**groundings), self._costs)
 
     def query(self, formula: Formula | str, /, **groundings: Any) -> TruthTable:
         """The truth of any formula, for every value of its free variables.
@@ -202,11 +204,12 @@ class KnowledgeBase(nn.Module):
 
     def explain(self, /, **groundings: Any) -> str:
         """The steps that a call with these groundings would run, and its largest tensor."""
-        return str(self._plans.find(self, self._inputs(groundings, self.vocabulary), exact=False))
+        inputs = with_signs_of(self._costs, self._inputs(groundings, self.vocabulary))
+        return str(self._plans.find(self, inputs, exact=False))
 
     def scene(self, /, **groundings: Any) -> Scene:
         """Fix the groundings, to ask for the sizes of variables and the truth of subformulas."""
-        inputs = self._inputs(groundings, self.vocabulary, looks=True)
+        inputs = with_signs_of(self._costs, self._inputs(groundings, self.vocabulary, looks=True))
         return Scene(self._rules, self.vocabulary, inputs, self.semantics, self.p)
 
     def with_semantics(self, semantics: str | Semantics, p: float | None = None) -> KnowledgeBase:

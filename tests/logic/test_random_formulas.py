@@ -16,6 +16,7 @@ from iltn.logic import (
     Atom,
     Classifier,
     Compare,
+    Counting,
     Domain,
     Exists,
     Facts,
@@ -25,6 +26,7 @@ from iltn.logic import (
     Iff,
     Implies,
     KnowledgeBase,
+    LearnedCost,
     Log,
     Logits,
     Lukasiewicz,
@@ -34,6 +36,7 @@ from iltn.logic import (
     Product,
     Truth,
     Variable,
+    between,
     exists,
     forall,
     paired,
@@ -43,12 +46,20 @@ from iltn.logic.algebra import means
 from iltn.logic.algebra import semantics as connectives
 from iltn.logic.engine import chunks, reduction, scales, selection
 from iltn.logic.engine import rules as lowering
-from iltn.logic.syntax.terms import Apply, Arithmetic, Number
+from iltn.logic.syntax.terms import Apply, Arithmetic, Constant, Number
 
 SIZE = 3
 THINGS = Domain("Thing", SIZE)
 VARIABLES = [Variable(name, THINGS) for name in "xyzw"]
 ARITIES = {"a": 0, "b": 1, "c": 1, "r": 2, "s": 2, "t": 3, "net": 2, "kind": 2, "edge": 2}
+ORDERS = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 SEMANTICS = [
     kind(residuated=r) for kind in (Product, Lukasiewicz, Godel, Log) for r in (False, True)
 ]
@@ -84,6 +95,15 @@ def random_guard(rng, scope):
     return (Or if rng.random() < 0.15 else And)(parts)
 
 
+def random_bound(rng, scope):
+    return rng.choice([0, 1, 1, 2, 3, 8, 1.5, Constant("k"), random_term(rng, scope)])
+
+
+def random_graded(rng, scope):
+    sides = Function("size")(random_term(rng, scope)), Number(rng.choice([-0.5, 0.25]))
+    return Compare(rng.choice(list(ORDERS)), *rng.sample(sides, 2), rng.choice([0.5, 2.0]))
+
+
 def random_formula(rng, scope=(), depth=4):
     roll, unused = rng.random(), VARIABLES[len(scope) :]
     if unused and depth and roll < (0.3 if scope else 0.9):
@@ -93,11 +113,19 @@ def random_formula(rng, scope=(), depth=4):
         guard = random_guard(rng, inner) if rng.random() < 0.5 else None
         p = rng.choice([None, None, 1, 1.5, 3, 6, 40, math.inf])
         body = random_formula(rng, inner, depth - 1)
+        if rng.random() < 0.35:
+            low, high = random_bound(rng, scope), random_bound(rng, scope)
+            bounds = rng.choice(
+                [(low, None), (0, high), (low, low), (low, low + high), (low, high)]
+            )
+            return between(*bounds, over, body, where=guard)
         return rng.choice([forall, exists])(over, body, where=guard, p=p)
+    if rng.random() < 0.05:
+        return random_graded(rng, scope)
     if not depth or roll > 0.9:
         return random_atom(rng, scope, list(ARITIES)) if roll < 0.99 else Truth(roll < 0.995)
     a, b, c = (random_formula(rng, scope, rng.randrange(depth)) for _ in range(3))
-    return rng.choice([~a, a & b, a & b & c, a | b, a >> b, (a & b) >> c, a.iff(b)])
+    return rng.choice([~a, a & b, a & b & c, a | b, a >> b, (a & b) >> c, a.iff(b), a ^ b])
 
 
 class World:
@@ -111,11 +139,12 @@ class World:
                 generator=generator,
                 dtype=torch.float64,
             ).requires_grad_()
-            for name, arity in ARITIES.items()
+            for name, arity in (ARITIES | {"size": 1}).items()
             if name != "edge"
         }
         self.edges = torch.rand(SIZE, SIZE, generator=generator) < 0.4
         self.next = torch.randint(SIZE, (SIZE,), generator=generator)
+        self.k = torch.randint(SIZE + 1, batch, generator=generator)
 
     def groundings(self, kb):
         found = {name: logits.sigmoid() for name, logits in self.logits.items()} | {
@@ -123,7 +152,9 @@ class World:
             "net": lambda x, y: self.logits["net"][x, y].sigmoid(),
             "kind": Classifier(lambda x: self.logits["kind"][x]),
             "edge": Facts(self.edges.nonzero()),
+            "k": self.k,
             "next": self.next,
+            "size": self.logits["size"],
         }
         return {name: value for name, value in found.items() if name in kb.vocabulary.symbols}
 
@@ -132,8 +163,35 @@ class World:
         return tables | {
             "kind": self.logits["kind"].softmax(-1),
             "edge": self.edges.double(),
+            "k": self.k[sample],
             "next": self.next,
+            "size": self.logits["size"],
         }
+
+
+def term_by_hand(node, tables, at):
+    parts = [term_by_hand(part, tables, at) for part in node.children]
+    if isinstance(node, Apply | Constant):
+        return tables[node.function if parts else node.name][tuple(parts)].item()
+    if isinstance(node, Arithmetic):
+        return {"+": operator.add, "%": operator.mod, "*": operator.mul}[node.operator](*parts)
+    return node.value if isinstance(node, Number) else at[node.name]
+
+
+def count_by_hand(truths, low, high, name, conjoin):
+    allowed = [count for count in range(len(truths) + 2) if low <= count <= high]
+    if name not in ("godel", "lukasiewicz"):
+        chances = [1.0]
+        for t in truths:
+            chances = [
+                a * (1 - t) + b * t for a, b in zip([*chances, 0], [0, *chances], strict=True)
+            ]
+        return min(sum(chances[count] for count in allowed if count < len(chances)), 1)
+    # At least k hold if the earlier members have k, or they have k - 1 and this one holds.
+    enough = [1.0] + [0.0] * (len(truths) + 2)
+    for t in truths:
+        enough[1:] = [1 - conjoin(1 - a, 1 - conjoin(b, t)) for b, a in itertools.pairwise(enough)]
+    return conjoin(enough[allowed[0]], 1 - enough[allowed[-1] + 1]) if allowed else 0.0
 
 
 def by_hand(formula, tables, semantics, at):
@@ -147,13 +205,7 @@ def by_hand(formula, tables, semantics, at):
         return 1 if a <= b + 1e-12 else {"godel": b, "lukasiewicz": 1 - a + b}.get(name, b / a)
 
     def term(node):
-        if isinstance(node, Apply):
-            return int(tables["next"][term(node.arguments[0])])
-        if isinstance(node, Arithmetic):
-            return {"+": operator.add, "%": operator.mod}[node.operator](
-                term(node.left), term(node.right)
-            )
-        return node.value if isinstance(node, Number) else at[node.name]
+        return term_by_hand(node, tables, at)
 
     def truth(node):
         return by_hand(node, tables, semantics, at)
@@ -167,9 +219,13 @@ def by_hand(formula, tables, semantics, at):
             return value if semantics else float(value > 0.5)
         case Truth(value):
             return float(value)
-        case Compare(symbol, left, right):
-            test = {"=": operator.eq, "!=": operator.ne, "<": operator.lt}[symbol]
-            return float(test(term(left), term(right)))
+        case Compare(symbol, left, right, scale):
+            if not (scale and semantics):
+                return float(ORDERS[symbol](term(left), term(right)))
+            gap = (term(left) - term(right)) / scale
+            if symbol in ("=", "!="):
+                return math.exp(-abs(gap)) if symbol == "=" else -math.expm1(-abs(gap))
+            return 1 / (1 + math.exp(gap if "<" in symbol else -gap))
         case Not(operand):
             return 1 - truth(operand)
         case And(operands):
@@ -184,6 +240,9 @@ def by_hand(formula, tables, semantics, at):
     values = [
         by_hand(formula.body, tables, semantics, inner) for inner in tuples_of(formula, tables, at)
     ]
+    if isinstance(formula, Counting):
+        high = math.inf if formula.at_most is None else term(formula.at_most)
+        return count_by_hand(values, term(formula.at_least), high, name, conjoin)
     p = (formula.p or semantics.default_p) if semantics else math.inf
 
     def mean(numbers):
@@ -255,7 +314,8 @@ def test_values_and_the_exact_check_equal_those_found_tuple_by_tuple(seed, mode)
     world = World(seed, batch=(2,))
     groundings = world.groundings(kb)
     values, holds = kb(**groundings).value.expand(2), kb.holds(**groundings).expand(2)
-    report = kb.check(**groundings)["rule"]
+    whole = kb.check(**groundings)
+    report = whole["rule"]
     for sample in range(2):
         tables = world.tables(sample)
         assert values[sample].item() == pytest.approx(
@@ -269,6 +329,56 @@ def test_values_and_the_exact_check_equal_those_found_tuple_by_tuple(seed, mode)
         assert report.violations.expand(2)[sample] == len(broken)
         assert bool(report.worst) >= bool(broken)
         assert all(e.variables in broken for e in report.worst if e.sample in [(), (sample,)])
+        rows = [row for row in whole.rows() if row["sample"] in (None, sample)]
+        assert sorted(row["where"] for row in rows) == sorted(map(as_text, broken))
+
+
+def as_text(binding):
+    return ", ".join(f"{name}={position}" for name, position in binding.items())
+
+
+@pytest.mark.parametrize("seed", range(3000, 3048))
+def test_soft_rules_have_the_loss_and_the_costs_found_instance_by_instance(seed, mode):
+    rng, (x, y, _, _) = random.Random(seed), VARIABLES
+    semantics, size = SEMANTICS[seed % len(SEMANTICS)], Function("size")
+    body = random_formula(rng, [x, y], depth=2)
+    body = Predicate("edge")(x, y) >> body if seed % 3 == 0 else ~body
+    rule = forall([x, y], body, where=random_guard(rng, [x, y]) if seed % 2 else None, p=1)
+    start = rng.choice([-1.5, 2.0])
+    cost = rng.choice(
+        [start, LearnedCost(start), size(x), size(y) * Constant("k"), Function("next")(y)]
+    )
+    kb = KnowledgeBase({"rule": rule}, costs={"rule": cost}, semantics=semantics).double()
+    kb.host_sync = mode != "without the host"
+    world = World(seed, batch=(2,))
+    values, report = kb(**world.groundings(kb)).value, kb.check(**world.groundings(kb))
+    assert kb.holds(**world.groundings(kb)).all()
+    assert report
+    assert str(parse(str(kb))) == str(kb)
+    excused = parse("(a | good) & (~a | bad)").rules["rule1"]
+    for sample in range(2):
+        tables, errors, broken = world.tables(sample), [], {}
+        for at in tuples_of(rule, tables, {}):
+            each = (
+                start if isinstance(cost, float | LearnedCost) else term_by_hand(cost, tables, at)
+            )
+            truths = (
+                by_hand(body, tables, semantics, at),
+                math.exp(-max(each, 0)),
+                math.exp(min(each, 0)),
+            )
+            named = dict(
+                zip(["a", "good", "bad"], torch.tensor(truths, dtype=torch.float64), strict=True)
+            )
+            truth = by_hand(excused, named, semantics, {})
+            errors.append(-math.log(truth) if semantics.name == "log" else 1 - truth)
+            broken |= {} if by_hand(body, tables, None, at) else {as_text(at): each}
+        error = sum(errors) / max(len(errors), 1)
+        expected = math.exp(-error) if semantics.name == "log" else 1 - error
+        assert values.expand(2)[sample].item() == pytest.approx(expected, abs=1e-6)
+        assert report.cost.expand(2)[sample].item() == pytest.approx(sum(broken.values()))
+        rows = [row for row in report.rows() if row["sample"] in (None, sample)]
+        assert {row["where"]: row["cost"] for row in rows} == pytest.approx(broken)
 
 
 @pytest.mark.parametrize("seed", range(30))

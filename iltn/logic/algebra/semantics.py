@@ -9,9 +9,11 @@ from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh, logsigmoid
 
 from ..modes import is_plain_eager, may_differentiate
 from ..syntax.names import suggestion
+from .cardinality import Bounds, kth_greatest, probabilities
 from .means import (
     SMALL,
     Axes,
@@ -22,9 +24,9 @@ from .means import (
     unbounded_power_mean,
 )
 from .scalars import one_minus
-from .semiring import safe_log
+from .semiring import LOG, PROBABILITY, safe_log
 
-Law = Literal["complement", "de_morgan", "power_means", "product", "min_max"]
+Law = Literal["complement", "de_morgan", "power_means", "product", "min_max", "exact"]
 #: The numbers that the operators work on: truths, their logarithms, or Booleans.
 Carrier = Literal["linear", "log", "boolean"]
 
@@ -37,6 +39,7 @@ _OPERATORS: dict[Law, tuple[str, ...]] = {
     "product": _JUNCTIONS,
     "min_max": _JUNCTIONS,
 }
+_OPERATORS["exact"] = ("count", *_OPERATORS["de_morgan"], *_OPERATORS["power_means"])
 _USUAL_LAWS: frozenset[Law] = frozenset(["complement", "de_morgan", "power_means"])
 
 
@@ -124,6 +127,20 @@ class Semantics:
         """Reduce the last axis of ``truths [..., n]``, counting only where ``mask [..., n]``."""
         return self.from_error(_masked_mean(self.error_mean, self.error(truths), p, mask, 0))
 
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+        """The value ``[...]`` of a counting quantifier, and that of its negation.
+
+        By default it is the probability that the count of independent members is within bounds.
+
+        Args:
+            true: Each member's value, ``[..., n]``. A member that a guard excludes is false.
+            false: The value of each member's negation, ``[..., n]``.
+            bounds: The counts that are allowed.
+        """
+        inside, outside = probabilities(self.decode(true), self.decode(false), bounds, PROBABILITY)
+        total = inside + outside  # It is 1, but for rounding.
+        return self.encode(inside / total), self.encode(outside / total)
+
     def encode(self, truths: Tensor) -> Tensor:
         """Truths in [0, 1] in the form that the operators take."""
         return truths
@@ -169,7 +186,7 @@ class Product(Semantics):
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         # Where it is fully true, adding 1 to both keeps the ratio finite and from 1 up.
         true = one_minus((a.detach() - b.detach()).relu_().sign_())
-        return torch.nn.functional.hardtanh((b + true) / (a + true), -1.0, 1.0)
+        return hardtanh((b + true) / (a + true), -1.0, 1.0)
 
 
 class Lukasiewicz(Semantics):
@@ -181,7 +198,7 @@ class Lukasiewicz(Semantics):
         return torch.relu(a + (b - 1))
 
     def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
-        return torch.nn.functional.hardtanh(a + b, -1.0, 1.0)
+        return hardtanh(a + b, -1.0, 1.0)
 
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         return self.disjoin(1 - a, b)
@@ -189,6 +206,12 @@ class Lukasiewicz(Semantics):
     def conjoin_all(self, *operands: Tensor) -> Tensor:
         # Shifting each operand before it is broadcast saves passes over the large result.
         return torch.relu(sum((operand - 1 for operand in operands[1:]), operands[0]))
+
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+        """``at least k`` is the sum of the truths less ``k - 1``, clipped to [0, 1]."""
+        total, ends = true.sum(-1), (bounds.start, bounds.stop.maximum(bounds.start))
+        enough, too_many = (hardtanh(total - (k - 1), 0.0, 1.0) for k in ends)
+        return enough - too_many, one_minus(enough) + too_many
 
 
 class Godel(Semantics):
@@ -210,6 +233,13 @@ class Godel(Semantics):
 
     def disjoin_all(self, *operands: Tensor) -> Tensor:
         return _extreme(operands, lowest=False)
+
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+        """``at least k`` is the k-th greatest truth."""
+        most = bounds.extremes(true.shape[-1])[1]
+        enough, too_many = (kth_greatest(true, k, most) for k in (bounds.start, bounds.stop))
+        value = torch.minimum(enough, one_minus(too_many)) * (bounds.start < bounds.stop)
+        return value, one_minus(value)
 
 
 class Log(Semantics):
@@ -243,6 +273,11 @@ class Log(Semantics):
     def exists(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
         return _masked_mean(log_power_mean, truths, p, mask, -math.inf)
 
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+        # Through the log-odds, a probability is as accurate near 1 as near 0.
+        inside, outside = probabilities(true, false, bounds, LOG)
+        return logsigmoid(inside - outside), logsigmoid(outside - inside)
+
     def encode(self, truths: Tensor) -> Tensor:
         return safe_log(truths)
 
@@ -260,7 +295,7 @@ class Boolean(Semantics):
     """Exact two-valued logic, in which a truth above 0.5 is true. It has no gradient."""
 
     carrier = "boolean"
-    laws = _USUAL_LAWS | {"product"}
+    laws = _USUAL_LAWS | {"product", "exact"}
 
     def negate(self, a: Tensor) -> Tensor:
         return ~a if a.dtype == torch.bool else 1 - a
@@ -273,6 +308,10 @@ class Boolean(Semantics):
 
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         return self.disjoin(self.negate(a), b)
+
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+        holds = bounds.contain(true.sum(-1))
+        return holds, ~holds
 
     def encode(self, truths: Tensor) -> Tensor:
         return truths if truths.dtype == torch.bool else truths > 0.5

@@ -4,31 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ..syntax.formulas import Atom, Compare, Formula, Iff, Implies, Junction, Not, Quantified
+from ..syntax.formulas import Atom, Compare, Formula, Iff, Implies, Junction, Not, Quantified, Truth
 from ..syntax.quantifiers import Counting
-from ..syntax.terms import Term, Variable
+from ..syntax.terms import Variable
 from ..vocabulary import Slot, naming, slots
+from .frames import Choice, StackedAtom
 from .layout import Layout
-
-#: The key of that extra axis in a frame. No variable can have this name.
-RULES = "\0rules"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Choice(Term):
-    """A fixed position that differs from rule to rule."""
-
-    positions: tuple[int, ...]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class StackedAtom(Atom):
-    """An atom whose predicate differs from rule to rule: rule ``i`` has ``pool[choices[i]]``."""
-
-    pool: tuple[str, ...] = ()
-    choices: tuple[int, ...] = ()
+from .soft import Excuse
 
 
 class Batcher:
@@ -57,7 +41,9 @@ class Batcher:
         first = rules[0]
         if isinstance(first, Atom):
             return self._merge_atoms([rule for rule in rules if isinstance(rule, Atom)])
-        if isinstance(first, Compare) or not first.children:
+        if isinstance(first, Excuse) and not first.children:
+            return replace(first, costs=tuple(r.costs[0] for r in rules if isinstance(r, Excuse)))
+        if isinstance(first, Compare | Excuse | Truth):
             return first
         parts = [self.merge(part) for part in zip(*map(_operands, rules), strict=True)]
         if isinstance(first, Quantified):
@@ -101,7 +87,7 @@ class Batcher:
                 None if position is not None else (isinstance(term, Variable), term.write())
                 for term, position in zip(formula.arguments, self._positions(formula), strict=True)
             ]
-        if isinstance(formula, Compare) or not formula.children:
+        if isinstance(formula, Compare | Excuse | Truth):
             return formula.write()
         head: Hashable = type(formula).__name__
         if isinstance(formula, Quantified):

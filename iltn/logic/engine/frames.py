@@ -7,8 +7,28 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..groundings import GroundingError
+from ..syntax.formulas import Atom
+from ..syntax.terms import Term
 from .layout import Sort
 from .values import Axis, Builder, Value
+
+#: The key of the axis of rules that are merged into one. No variable can have this name.
+RULES = "\0rules"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Choice(Term):
+    """A fixed position that differs from rule to rule."""
+
+    positions: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StackedAtom(Atom):
+    """An atom whose predicate differs from rule to rule: rule ``i`` has ``pool[choices[i]]``."""
+
+    pool: tuple[str, ...] = ()
+    choices: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,6 +52,8 @@ class Setting(NamedTuple):
     host_sync: bool
     #: An estimate of each size that varies.
     estimates: tuple[int, ...] = ()
+    #: Whether a cost that is learned, or is a term, may be below zero.
+    negative_costs: bool = True
 
 
 class Sort(NamedTuple):

@@ -23,8 +23,13 @@ from ..syntax.formulas import (
     Truth,
     as_exponent,
 )
+from ..syntax.quantifiers import Counting
+from .counting import BothSigns, bounds_of, count
 from .frames import Frame
+from .numeric import graded
 from .reader import Reader
+from .reduction import Region
+from .soft import Excuse, excused
 from .values import Axis, Value, union
 
 
@@ -36,7 +41,7 @@ class Evaluator:
         self.semantics = semantics
         self.p = p
         #: Guards are evaluated exactly, whatever the semantics.
-        self.exact = self if semantics == Boolean() else type(self)(reader, Boolean(), p)
+        self.exact = self if "exact" in semantics.laws else type(self)(reader, Boolean(), p)
 
     def truth(self, formula: Formula, frame: Frame) -> Value:
         """The value of a formula for each tuple of a frame."""
@@ -47,7 +52,9 @@ class Evaluator:
             case Atom():
                 return reader.atom(formula, True, semantics, frame)
             case Compare():
-                return reader.crisp(reader.comparison(formula, frame), True, semantics)
+                return graded(reader, formula, True, semantics, frame)
+            case Excuse():
+                return excused(reader, formula, True, semantics, frame)
             case Truth(value):
                 return reader.crisp(Value(reader.constant(value)), True, semantics)
             case Not():
@@ -61,6 +68,8 @@ class Evaluator:
                 return self.junction(True, ways, frame)
             case Forall() | Exists():
                 return self.quantified(formula, frame)
+            case Counting():
+                return self.counting(formula, frame)[0]
         raise TypeError(f"{type(formula).__name__} is no formula of this library")
 
     def junction(self, conjunction: bool, parts: list[Value], frame: Frame) -> Value:
@@ -73,13 +82,7 @@ class Evaluator:
     def quantified(self, formula: Quantified, frame: Frame) -> Value:
         """Evaluate the body for all tuples, and average over those that the guard keeps."""
         reader = self.reader
-        inner, own = self.bind(formula, frame)
-        guard = formula.guard
-        # Each condition of a guard protects those after it.
-        for condition in (
-            () if guard is None else guard.operands if isinstance(guard, And) else [guard]
-        ):
-            inner = inner.masked(self.exact.truth(condition, inner))
+        inner, own = self.masked_by_guard(formula, frame)
         masks = list(inner.masks[len(frame.masks) :])
         masks = [self.exact.junction(True, masks, inner)] if masks else []
         values = [self.truth(formula.body, inner), *masks]
@@ -89,6 +92,22 @@ class Evaluator:
         operator = self.semantics.forall if isinstance(formula, Forall) else self.semantics.exists
         p = self.exponent(formula)
         return reader.step(kept, quantify, operator, p, *[table.data for table in flat])
+
+    def counting(self, formula: Counting, frame: Frame) -> BothSigns:
+        """Evaluate the body for all tuples, and count those that the guard keeps."""
+        inner, own = self.masked_by_guard(formula, frame)
+        true = self.truth(formula.body, inner)
+        body = true, self.reader.pointwise(self.semantics.negate, true)
+        bounds = bounds_of(self.reader, formula, frame)
+        return count(self.reader, self.semantics, body, bounds, Region.between(frame, inner, own))
+
+    def masked_by_guard(self, formula: Quantified, frame: Frame) -> tuple[Frame, list[Axis]]:
+        """The frame of a quantifier's body, and the axes that it adds."""
+        (inner, own), guard = self.bind(formula, frame), formula.guard
+        conditions = () if guard is None else guard.operands if isinstance(guard, And) else [guard]
+        for condition in conditions:  # Each protects those after it.
+            inner = inner.masked(self.exact.truth(condition, inner))
+        return inner, own
 
     def bind(self, formula: Quantified, frame: Frame) -> tuple[Frame, list[Axis]]:
         """The frame of a quantifier's body before its guard, and the axes that it adds."""

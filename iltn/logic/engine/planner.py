@@ -6,9 +6,13 @@ law that the semantics declares.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import cast
 
+from torch import Tensor
+
 from ..algebra.semantics import Semantics
+from ..devices import widest_float
 from ..syntax.formulas import (
     Atom,
     Compare,
@@ -20,12 +24,16 @@ from ..syntax.formulas import (
     Quantified,
 )
 from ..syntax.normal_form import Signed, flatten, split
+from ..syntax.quantifiers import Counting
+from .counting import BothSigns, bounds_of, count, with_one_list, within
 from .frames import Frame
+from .numeric import graded
 from .plain import Evaluator
 from .reader import Reader
 from .reduction import Averager, Region
 from .selection import apply_guard, join_facts
-from .values import Value
+from .soft import Excuse, excused
+from .values import Axis, Value
 
 
 class Planner(Evaluator):
@@ -59,7 +67,11 @@ class Planner(Evaluator):
             return reader.atom(formula, positive, semantics, frame)
         if self.de_morgan:
             if isinstance(formula, Compare):
-                return reader.crisp(reader.comparison(formula, frame), positive, semantics)
+                return graded(reader, formula, positive, semantics, frame)
+            if isinstance(formula, Excuse):
+                return excused(reader, formula, positive, semantics, frame)
+            if isinstance(formula, Counting):
+                return self.counting(formula, frame)[not positive]
             if isinstance(formula, Not):
                 return self.signed((formula.operand, not positive), frame)
             for conjunction in (True, False):
@@ -105,6 +117,39 @@ class Planner(Evaluator):
         godel = self.semantics if self.de_morgan and "min_max" in self.semantics.laws else None
         averager = Averager(reader, kind, self.exponent(formula), godel)
         return averager.average(body, factors, Region.between(frame, inner, own), counted)
+
+    def counting(self, formula: Counting, frame: Frame) -> BothSigns:
+        key = id(formula), id(self)
+        if key not in frame.known:
+            frame.known[key] = self._counting(formula, frame), formula
+        both: BothSigns = frame.known[key][0]
+        return both
+
+    def _counting(self, formula: Counting, frame: Frame) -> BothSigns:
+        reader, member = self.reader, (formula.body, True)
+        bounds = bounds_of(reader, formula, frame)
+        inner, own = self.bind(formula, frame)
+        inner = self.support(member, apply_guard(self, formula, inner))
+        if self is self.crisp:
+            holds = reader.pointwise(within, *bounds, self.tally(member, frame, inner, own))
+            return holds, reader.pointwise(self.semantics.negate, holds)
+        inner = with_one_list(reader, frame, inner, own)
+        body = self.signed(member, inner), self.signed((formula.body, False), inner)
+        return count(reader, self.semantics, body, bounds, Region.between(frame, inner, own))
+
+    def tally(
+        self, signed: Signed, outer: Frame, inner: Frame, own: Sequence[Axis], *worth: Value
+    ) -> Value:
+        """At how many tuples of a quantifier a formula holds exactly, or the sum of their worth."""
+        reader, wide = self.reader, widest_float(self.reader.device)
+        parts = [self.crisp.signed(part, inner) for part in (signed, *flatten(signed, True))]
+        body, *factors = (reader.pointwise(Tensor.to, part, wide) for part in (*parts, *worth))
+        body = reader.pointwise(Tensor.mul, body, factors[-1]) if worth else body
+        if not own:
+            return body
+        return Averager(reader, "linear", 1).total(
+            body, factors, Region.between(outer, inner, own), 1
+        )
 
     def support(self, signed: Signed, frame: Frame) -> Frame:
         """Leave out the tuples at which a sparse relation makes a formula exactly false."""

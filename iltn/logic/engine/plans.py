@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from ..networks import LearnedCost
 from ..vocabulary import naming
 from .contraction import Contraction
 from .layout import Layout
@@ -41,13 +42,17 @@ class Plan:
         learned = {
             name: reader.input() for name, w in kb.weights.items() if not isinstance(w, float)
         }
+        costs = {name: reader.input() for name, c in kb.costs.items() if isinstance(c, LearnedCost)}
         if exact:
             names, self.outputs = list(kb.rules), [lower_holds(planner, kb.rules, kb.costs)]
         else:
-            names, self.outputs = lower_satisfaction(planner, kb.rules, {**kb.weights, **learned})
+            names, self.outputs = lower_satisfaction(
+                planner, kb.rules, {**kb.weights, **learned}, {**kb.costs, **costs}
+            )
         rows = {name: row for row, name in enumerate(names)}
         self.rows = RuleRows({name: rows[name] for name in kb.rules}, -1 - len(layout.batch_shape))
         self.inputs = {**reader.inputs, **{f"the weight of {n}": r for n, r in learned.items()}}
+        self.inputs |= {f"the cost of {name}": cost for name, cost in costs.items()}
         self.program = program_for(list(self.inputs.values()), self.outputs, reader.device)
 
     def __str__(self) -> str:

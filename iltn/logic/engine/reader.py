@@ -16,9 +16,8 @@ from ..syntax.formulas import Atom, Compare
 from ..syntax.terms import Apply, Arithmetic, Constant, Number, Term, Variable
 from ..vocabulary import Slot, slots
 from . import calls, scales, sparse
-from .batching import RULES, Choice, StackedAtom
 from .contraction import einsum_any, plan_contraction
-from .frames import Frame
+from .frames import RULES, Choice, Frame, StackedAtom
 from .layout import VARYING, Layout, Sort
 from .program import Ref
 from .values import Axis, Builder, Value, stack, union
@@ -77,7 +76,7 @@ class Reader(Builder):
         if not frame.guarded:
             return self.lookup(self.encoded(table, scale, (name,), positive, semantics), indices)
         # A predicate may be undefined for excluded tuples, so only the others are looked at.
-        found = self._excluding(self.lookup(table, indices), scales.HALF[scale], frame)
+        found = self.excluding(self.lookup(table, indices), scales.HALF[scale], frame)
         return found._replace(data=self.encoded(found.data, scale, (name,), positive, semantics))
 
     def _stacked(
@@ -140,26 +139,26 @@ class Reader(Builder):
         return self._as_index(self.value(term, frame, rows=False), what, size, frame)
 
     def _as_index(self, value: Value, what: str, size: Any, frame: Frame) -> Value:
-        value = self._excluding(value, 0, frame)
+        value = self.excluding(value, 0, frame)
         data = self.align(value, value.axes)
         may_look = self.host_sync or not (isinstance(data, Ref) or isinstance(size, Ref))
         index = self.step(value.axes, calls.as_index, data, len(value.axes), what, size, may_look)
         if may_look or size is None:
             return index
         within = self.step(index.axes, calls.clamp_index, index.data, size)
-        self._note_undefined(index, within)
+        self.note_undefined(index, within)
         return within
 
     def _as_divisor(self, value: Value, what: str, frame: Frame) -> Value:
-        value = self._excluding(value, 1, frame)
+        value = self.excluding(value, 1, frame)
         data = self.align(value, value.axes)
         may_look = self.host_sync or not isinstance(data, Ref)
         divisor = self.step(value.axes, calls.as_divisor, data, what, may_look)
         if not may_look:
-            self._note_undefined(value, divisor)
+            self.note_undefined(value, divisor)
         return divisor
 
-    def _note_undefined(self, found: Value, usable: Value) -> None:
+    def note_undefined(self, found: Value, usable: Value) -> None:
         """Remember the samples in which a term's value had to be replaced by a usable one."""
         kept = [axis for axis in self.batch if axis in found.axes]
         order = [*kept, *[axis for axis in found.axes if axis not in kept]]
@@ -183,7 +182,7 @@ class Reader(Builder):
         if isinstance(term, Arithmetic):
             # An excluded NaN would reach the other side's gradient.
             sides = [
-                self._harmless(self.value(s, frame, rows), frame) for s in (term.left, term.right)
+                self.harmless(self.value(s, frame, rows), frame) for s in (term.left, term.right)
             ]
             if term.operator in ("//", "%"):
                 sides[1] = self._as_divisor(sides[1], str(term), frame)
@@ -239,7 +238,7 @@ class Reader(Builder):
     ) -> tuple[Any, list[Value | int]]:
         """What a callable returns, and the indices of each tuple of the frame in that."""
         inner, back = self._without_repeats([term for _, term in arguments], frame)
-        values = [self._harmless(self._argument(*argument, inner), inner) for argument in arguments]
+        values = [self.harmless(self._argument(*argument, inner), inner) for argument in arguments]
         # Axes in order of use make near(x, y) and near(y, x) the same step.
         axes = tuple({axis: None for value in values for axis in value.axes})
         aligned = [self.align(value, axes) for value in values]
@@ -342,14 +341,14 @@ class Reader(Builder):
         plan = plan_contraction(frame.masks, kept)
         return self.step(kept, einsum_any, plan, *[mask.data for mask in frame.masks])
 
-    def _excluding(self, value: Value, harmless: float, frame: Frame) -> Value:
+    def excluding(self, value: Value, harmless: float, frame: Frame) -> Value:
         """Replace the entries that no tuple of the frame needs."""
         if not frame.masks:
             return value
         needed = self.align(self.needed(value.axes, frame), value.axes)
         return self.step(value.axes, exclude, self.align(value, value.axes), needed, harmless)
 
-    def _harmless(self, value: Value, frame: Frame) -> Value:
+    def harmless(self, value: Value, frame: Frame) -> Value:
         """A term with 1 for each real number that no tuple of the frame needs."""
         if not frame.masks or not isinstance(value.data, Ref):
             return value

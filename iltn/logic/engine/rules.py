@@ -17,11 +17,12 @@ from ..constraints.counts import Counts
 from ..devices import full_precision
 from ..groundings import GroundingError
 from ..syntax.formulas import Formula
+from ..syntax.terms import Term
 from ..vocabulary import naming
 from . import scales
-from .batching import RULES, Batcher
+from .batching import Batcher
 from .clauses import clause_tables, merged_counts
-from .frames import Frame
+from .frames import RULES, Frame
 from .layout import Sort
 from .one_of import OneValue, one_of_rules
 from .padding import instance_of, without_padding
@@ -29,6 +30,7 @@ from .planner import Planner
 from .program import Ref
 from .reader import Reader
 from .reduction import WholeMean, reduce
+from .soft import Costs, as_vector, cost_of, soften_grounds, softened
 from .values import Axis, Value, entries, stack
 
 #: Merged rules cover at most this many tuples together, and larger rules stay apart.
@@ -43,10 +45,15 @@ class Lowered(NamedTuple):
     values: Any
 
 
-def lower_rules(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> Lowered:
-    """Record the steps that evaluate every rule."""
+def lower_rules(
+    planner: Planner, rules: Mapping[str, Formula | Constraint], costs: Costs
+) -> Lowered:
+    """Record the steps that evaluate every rule. In two-valued logic costs excuse nothing."""
     reader, semantics = planner.reader, planner.semantics
     formulas = {name: rule for name, rule in rules.items() if isinstance(rule, Formula)}
+    soft = {} if semantics.carrier == "boolean" else costs
+    for name in soft.keys() & formulas.keys():
+        formulas[name] = softened(formulas[name], soft[name], reader.layout.setting.negative_costs)
     blocks = []
     for names, table in clause_tables(reader.layout, formulas, semantics):
         reader.rule = f"{names[0]} (or another clause)"
@@ -55,12 +62,15 @@ def lower_rules(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> 
         blocks.append(Lowered(names, reader.do(semantics.error, values), values))
         for name in names:
             del formulas[name]
-    blocks += _lower_formulas(planner, formulas)
+    blocks += _lower_formulas(planner, formulas, {} if soft else costs)
     for name, rule in rules.items():
         if isinstance(rule, Constraint):
             reader.rule = name
             with naming(name):
                 grounds = lower_constraint(reader, rule, semantics)
+                if name in soft:
+                    cost = reader.align(cost_of(reader, soft[name], Frame({})), reader.batch)
+                    grounds = reader.do(soften_grounds, semantics, reader.dtype, grounds, cost)
             value = reader.do(_all_grounds, semantics, planner.p, grounds)
             both = reader.do(semantics.error, value), value
             blocks.append(Lowered([name], *[reader.do(_as_row, part) for part in both]))
@@ -76,12 +86,14 @@ def lower_rules(planner: Planner, rules: Mapping[str, Formula | Constraint]) -> 
     )
 
 
-def _lower_formulas(planner: Planner, formulas: Mapping[str, Formula]) -> list[Lowered]:
+def _lower_formulas(
+    planner: Planner, formulas: Mapping[str, Formula], costs: Costs
+) -> list[Lowered]:
     reader, semantics = planner.reader, planner.semantics
     blocks = []
     # Universal rules of different forms still share their last step, if it is the same mean.
     bodies: dict[WholeMean, list[tuple[list[str], Any]]] = defaultdict(list)
-    for names, formula, sorts in merged_rules(reader, formulas):
+    for names, formula, sorts in merged_rules(reader, formulas, costs):
         reader.rule = names[0] if len(names) == 1 else f"{names[0]} (or one of its form)"
         axes = reader.axis(len(names)), *reader.batch
         with naming(names[0]):
@@ -124,21 +136,22 @@ def _joined(reader: Reader, blocks: Sequence[Any]) -> Any:
 
 
 def merged_rules(
-    reader: Reader, formulas: Mapping[str, Formula]
+    reader: Reader, formulas: Mapping[str, Formula], costs: Costs
 ) -> Iterator[tuple[list[str], Formula, dict[str, Sort]]]:
     """Groups of rules, each as one formula, with what its variables range over."""
     layout = reader.layout
-    batcher = Batcher(layout, formulas)
+    alone = {name: [name] for name in formulas if isinstance(costs.get(name), Term)}
+    batcher = Batcher(layout, {name: formulas[name] for name in formulas if name not in alone})
     groups = []
-    for names in batcher.groups:
+    for names in [*batcher.groups, *alone.values()]:
         with naming(names[0]):
-            sorts = layout.sorts(formulas[names[0]])
+            sorts = layout.sorts(formulas[names[0]], costs.get(names[0]))
         tuples = layout.about([*layout.batch_shape, *[sort.size for sort in sorts.values()]])
         tables = [layout.about(layout.spec(name).shape) for name in formulas[names[0]].predicates]
         width = MAX_MERGED_TUPLES // max(tuples, 1)
         if width < 8 or (
             len({formulas[name].predicates for name in names}) > 1
-            and max(tables) > MAX_MERGED_TUPLES
+            and max(tables, default=0) > MAX_MERGED_TUPLES
         ):
             width = 1
         groups += [(names[start : start + width], sorts) for start in range(0, len(names), width)]
@@ -228,17 +241,22 @@ def _concatenate(*blocks: Tensor) -> Tensor:
 
 
 def lower_satisfaction(
-    planner: Planner, rules: Mapping[str, Formula | Constraint], weights: Mapping[str, Any]
+    planner: Planner,
+    rules: Mapping[str, Formula | Constraint],
+    weights: Mapping[str, Any],
+    costs: Costs,
 ) -> tuple[list[str], list[Any]]:
     """Record the value, the loss, and each rule's value and error. A weight may be an input.
 
     The last two are ``[rules, *batch]``, without the first axis if there is one rule.
     """
     reader, semantics, p = planner.reader, planner.semantics, planner.p
-    names, errors, values = lower_rules(planner, rules)
+    names, errors, values = lower_rules(planner, rules, costs)
+    if semantics.carrier == "boolean":  # The exact answer speaks of the hard rules alone.
+        weights = {**weights, **dict.fromkeys(costs, 0.0)}
     each = [_only_row(reader, rows) if len(names) == 1 else rows for rows in (values, errors)]
     if weights:
-        vector = _weight_vector(reader, [weights.get(name, 1.0) for name in names])
+        vector = as_vector(reader, [weights.get(name, 1.0) for name in names])
         loss = reader.do(_weighted_mean, semantics.error_mean, errors, vector, p)
         value = reader.do(semantics.from_error, loss)
     elif len(names) == 1:
@@ -275,21 +293,8 @@ def lower_holds(
     hard = {name: rule for name, rule in rules.items() if name not in soft}
     checked = {**one_of_rules(planner.crisp, rules), **merged_counts(hard, reader.device)}
     return reader.unless_undefined(
-        reader.do(torch.all, lower_rules(planner.crisp, checked).values, 0)
+        reader.do(torch.all, lower_rules(planner.crisp, checked, {}).values, 0)
     )
-
-
-def _weight_vector(reader: Reader, weights: Sequence[Any]) -> Any:
-    fixed = [weight if isinstance(weight, float) else 0.0 for weight in weights]
-    vector = torch.tensor(fixed, dtype=reader.dtype, device="cpu")
-    places = tuple(place for place, weight in enumerate(weights) if not isinstance(weight, float))
-    if not places:
-        return vector
-    return reader.do(_with_learned, vector, reader.constant(places), *[weights[i] for i in places])
-
-
-def _with_learned(fixed: Tensor, places: Tensor, *learned: Tensor) -> Tensor:
-    return fixed.index_copy(0, places, torch.stack(learned).to(fixed.dtype))
 
 
 def _mean(mean: Mean, errors: Tensor, p: float) -> Tensor:

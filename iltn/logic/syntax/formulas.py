@@ -186,7 +186,7 @@ class Compare(Formula):
         price <=[scale=0.5] 10
 
         ``a <= b`` is then ``sigmoid((b - a) / scale)``, and ``a = b`` is ``exp(-|a - b| / scale)``.
-        In guards, in the audit and for the reasoner it stays exact.
+        In guards, in the audit and in ``solve`` it stays exact.
         """
         if not isinstance(scale, numbers.Real) or not 0 < float(scale) < math.inf:
             raise ValueError(f"a comparison's scale must be positive and finite, got {scale!r}")

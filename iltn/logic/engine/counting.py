@@ -1,0 +1,184 @@
+"""Counting quantifiers, over whole axes or over the tuples that a guard has selected."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from ..algebra.cardinality import Bounds
+from ..algebra.semantics import Semantics
+from ..syntax.quantifiers import Counting
+from . import sparse
+from .frames import Frame
+from .numeric import number
+from .program import Ref
+from .reader import Reader
+from .reduction import Region
+from .values import Axis, Value, union
+
+#: The value of a formula, and that of its negation.
+BothSigns = tuple[Value, Value]
+#: Beyond any count, and exact in every float.
+_UNBOUNDED = 2**62
+
+
+def bounds_of(reader: Reader, formula: Counting, frame: Frame) -> list[Value]:
+    """The least count that is allowed, and the least above it that is not."""
+    found = [number(reader, term, "the bound", frame, finite=False) for term in formula.bounds]
+    start, *last = (reader.pointwise(_whole, bound, bool(i)) for i, bound in enumerate(found))
+    return [start, last[0] if last else Value(reader.constant(_UNBOUNDED))]
+
+
+def within(start: Tensor, stop: Tensor, counts: Tensor | int) -> Tensor:
+    """Whether exact counts lie within bounds."""
+    return Bounds(start, stop, None).contain(counts)
+
+
+def with_one_list(reader: Reader, outer: Frame, inner: Frame, own: Sequence[Axis]) -> Frame:
+    """The same tuples, with all the lists that tie members to outer tuples joined into one."""
+    lists = list(Region.between(outer, inner, own).segmented)
+    if len(lists) < 2:
+        return inner
+    grids = {axis: reader.expand(Value(None, (axis,)), lists).data for axis in lists}
+    return inner.moved(reader, {a: reader.do(torch.flatten, grid) for a, grid in grids.items()})
+
+
+def count(
+    reader: Reader, semantics: Semantics, body: BothSigns, bounds: list[Value], region: Region
+) -> BothSigns:
+    """Apply the semantics' count to the members of a region. Those left out count as false."""
+    absent = [
+        reader.crisp(Value(reader.constant(False)), sign, semantics) for sign in (True, False)
+    ]
+    sides = list(body)
+    for mask in region.masks:
+        sides = [
+            reader.pointwise(torch.where, mask, *pair) for pair in zip(sides, absent, strict=True)
+        ]
+    outer = [axis for axis in union(sides) if axis not in region.whole + list(region.segmented)]
+    outer = [*region.segmented, *outer]
+    tables = [reader.expand(side, outer + region.whole).data for side in sides]
+    members = [reader.step(outer + region.whole, _one_axis, t, len(outer)).data for t in tables]
+    sides = [Value(data, tuple(outer)) for data in members]
+    limits = [reader.align(bound, bound.axes) for bound in bounds]
+    may_look = reader.host_sync or not any(isinstance(limit, Ref) for limit in limits)
+    thresholds = reader.do(_thresholds, *limits) if may_look else None
+    if region.segmented:
+        return _count_lists(reader, semantics, sides + absent, bounds, thresholds, region)
+    axes = union([*sides, *bounds])
+    aligned = [reader.align(value, axes) for value in (*sides, *bounds)]
+    both = reader.do(count_members, semantics, thresholds, *aligned)
+    return reader.step(axes, operator.getitem, both, 0), reader.step(
+        axes, operator.getitem, both, 1
+    )
+
+
+def _count_lists(
+    reader: Reader,
+    semantics: Semantics,
+    sides: list[Value],
+    bounds: list[Value],
+    thresholds: Any,
+    region: Region,
+) -> BothSigns:
+    """Count the listed members of each outer tuple. One that has none counts 0."""
+    ((listed, positions),) = region.segmented.items()
+    moved = [reader.move(bound, positions) for bound in bounds]
+    rest = [axis for axis in union([*sides, *moved]) if axis is not listed]
+    groups = reader.do(_padded_groups, *[at.data for at in positions.values()])
+    rows, firsts, shapes = (reader.do(operator.getitem, groups, part) for part in range(3))
+    members = [reader.align(side, [listed, *rest]) for side in sides]
+    first = {listed: Value(firsts, (reader.axis(reader.do(len, firsts), selected=True),))}
+    axes = [*first[listed].axes, *rest]
+    limits = [reader.expand(reader.move(bound, first), axes).data for bound in moved]
+    both = reader.do(count_groups, semantics, thresholds, rows, shapes, *limits, *members)
+    places = [reader.move(at, first).data for at in positions.values()]
+    allows_none, axes, found = reader.pointwise(within, *bounds, 0), [*positions, *rest], []
+    for part, sign in enumerate((True, False)):
+        empty = reader.expand(reader.crisp(allows_none, sign, semantics), axes).data
+        counted = reader.do(operator.getitem, both, part)
+        found.append(reader.step(axes, _put, empty, counted, *places))
+    return found[0], found[1]
+
+
+def count_members(
+    semantics: Semantics,
+    thresholds: tuple[int, ...] | None,
+    true: Tensor,
+    false: Tensor,
+    start: Tensor,
+    stop: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Count the members ``[..., n]`` within bounds ``[...]``."""
+    return semantics.count(true, false, Bounds(start, stop, thresholds))
+
+
+def count_groups(
+    semantics: Semantics,
+    thresholds: tuple[int, ...] | None,
+    rows: Tensor,
+    shapes: tuple[tuple[int, int], ...],
+    start: Tensor,
+    stop: Tensor,
+    *members_then_padding: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """Count members ``[listed, ..., n]`` in the tables that :func:`_padded_groups` gives."""
+    true, false, *padding = members_then_padding
+    sizes, heights = [math.prod(shape) for shape in shapes], [shape[0] for shape in shapes]
+    gathered = [
+        torch.cat([side, fill.expand(1, *side.shape[1:])]).index_select(0, rows).split(sizes)
+        for side, fill in zip((true, false), padding, strict=True)
+    ]
+    found = []
+    tables = zip(shapes, start.split(heights), stop.split(heights), *gathered, strict=True)
+    for shape, low, high, *sides in tables:
+        lists = [rearrange(s.unflatten(0, shape), "g slot ... n -> g ... (slot n)") for s in sides]
+        found.append(count_members(semantics, thresholds, lists[0], lists[1], low, high))
+    return torch.cat([pair[0] for pair in found]), torch.cat([pair[1] for pair in found])
+
+
+def _padded_groups(*columns: Tensor) -> tuple[Tensor, Tensor, tuple[tuple[int, int], ...]]:
+    """The rows with equal columns, in flattened tables ``[groups, slots]``; each group's first
+    row; and the tables' shapes. The row past the last is padding.
+
+    Groups of like length share a table, so that one long group does not widen all the others.
+    """
+    group = sparse.distinct(*columns)[1]
+    if not len(group):
+        return group, group, ((0, 1),)
+    lengths = group.bincount()
+    starts, kinds = lengths.cumsum(0) - lengths, (lengths.float().log2() / 2).ceil()
+    rows = torch.cat([group.argsort(stable=True), group.new_full((1,), len(group))])
+    tables = []
+    for kind in kinds.unique():
+        start, length = starts[kinds == kind, None], lengths[kinds == kind, None]
+        slots = torch.arange(int(length.max()), device=group.device)
+        tables.append(rows[torch.where(slots < length, start + slots, len(group))])
+    shapes = tuple((table.shape[0], table.shape[1]) for table in tables)
+    return torch.cat([t.flatten() for t in tables]), torch.cat([t[:, 0] for t in tables]), shapes
+
+
+def _put(table: Tensor, values: Tensor, *places: Tensor) -> Tensor:
+    return table.to(values.dtype).index_put(places, values)
+
+
+def _one_axis(table: Tensor, rank: int) -> Tensor:
+    return table.flatten(rank) if table.dim() > rank else table.unsqueeze(-1)
+
+
+def _whole(bound: Tensor, upper: bool) -> Tensor:
+    """A lower bound as the first count within it, or an upper one as the first count past it."""
+    if bound.is_floating_point():
+        wide = bound.detach().to(torch.promote_types(bound.dtype, torch.float32))
+        bound = wide.floor() if upper else wide.ceil()
+    return bound.clamp(-1, _UNBOUNDED).long() + upper
+
+
+def _thresholds(start: Tensor, stop: Tensor) -> tuple[int, ...]:
+    return tuple(torch.cat([start.flatten().cpu(), stop.flatten().cpu()]).unique().tolist())
