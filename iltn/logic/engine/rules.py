@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -167,6 +168,7 @@ def lower_constraint(reader: Reader, constraint: Constraint, semantics: Semantic
     if layout.spec(name).kind != "tensor":
         raise GroundingError(f"{name} must be a tensor for a plug-in's rule")
     constraint = as_declared(constraint, layout.reading(name).exclusive, layout.sample_shape(name))
+    constraint = _on_device(constraint, layout.setting.device)
     source = constraint.table if isinstance(constraint, OneValue) else reader.source(name)
     if constraint.skips_padding:
         source = without_padding(reader, constraint)
@@ -180,6 +182,19 @@ def lower_constraint(reader: Reader, constraint: Constraint, semantics: Semantic
         tables.append(reader.encoded(table, scale, (name,), positive, semantics))
     instance = instance_of(reader, constraint)
     return reader.do(_ground_values, constraint, semantics, reader.batch_shape, instance, *tables)
+
+
+def _on_device(constraint: Constraint, device: torch.device) -> Constraint:
+    """Counting rules follow their inputs, as other rule text does. Other plug-ins must be moved."""
+    here = next(constraint.buffers(), None)
+    if here is None or here.device == device:
+        return constraint
+    if isinstance(constraint, Counts):
+        return copy.deepcopy(constraint).to(device)
+    raise GroundingError(
+        f"the plug-in is on {here.device} and {constraint.signature.name} on {device}; "
+        "move the knowledge base with .to(), like any module"
+    )
 
 
 def as_declared(constraint: Constraint, one_of: bool, shape: tuple[int, ...]) -> Constraint:

@@ -87,3 +87,10 @@ class _Apart(iltn.Factor):
 def a_factor_of_the_users_own(on):
     rule = _Apart(iltn.Signature("value", (3, 4), one_of=True), [(0, 1), (1, 2), (2, 2)])
     return _every_use(on, iltn.KnowledgeBase({"rising": rule}), (3, 4))
+
+
+def counting_rules_that_were_never_moved(on):
+    with torch.device("cpu"):
+        kb = iltn.parse("predicate on(4)\nexactly 1 of {on(0), on(1)}") + plugins.clauses([[1, -2]])
+    world = {"on": on.rand(3, 4), "label": on.rand(3, 2)}
+    return kb(**world).loss, kb.holds(**world), kb.check(**world).ok
