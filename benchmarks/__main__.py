@@ -46,8 +46,9 @@ def main(arguments: list[str] | None = None) -> None:
     settings = Settings(
         options.device, options.data, options.quick, options.compiled and not options.quick
     )
-    on_gpu = options.device.type == "cuda"
-    device = torch.cuda.get_device_name(options.device) if on_gpu else platform.machine()
+    device = platform.machine() if options.device.type == "cpu" else options.device.type
+    if options.device.type == "cuda":
+        device = torch.cuda.get_device_name(options.device)
     machine = {
         "device": device,
         "torch": str(torch.__version__),

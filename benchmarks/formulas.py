@@ -16,6 +16,8 @@ from iltn import MLP, Classifier, KnowledgeBase, Predicate, Variable, forall, pa
 
 from .measure import Case, Settings, same_gradients, with_gradients
 
+#: LTNtorch refuses a guard on any other device.
+PEER_GUARD_DEVICES = ("cpu", "cuda")
 TRANSITIVE = "forall x, y, z{guard}: r(x, y) & r(y, z) -> r(x, z)"
 
 
@@ -84,7 +86,8 @@ def transitivity(semantics: str, size: int, *, compiled: bool = False, guard: st
     name = (
         f"guard as {guard}" if guard else f"clause, {semantics}{', compiled' if compiled else ''}"
     )
-    case = beside(f"{name}, n={size}", lambda: run(table), peer if size <= 400 else None, [table])
+    peer_runs = size <= 400 and (not guard or table.device.type in PEER_GUARD_DEVICES)
+    case = beside(f"{name}, n={size}", lambda: run(table), peer if peer_runs else None, [table])
     return replace(case, compiles=compiled)
 
 

@@ -102,6 +102,8 @@ def cases(settings: Settings) -> Iterator[Case]:
             for (interface, kb), semantics in itertools.product(
                 interfaces.items(), ("product", "log")
             ):
-                run = with_gradients(functools.partial(ours(kb, semantics), logits), [logits])
+                run = with_gradients(
+                    functools.partial(ours(kb.to(logits.device), semantics), logits), [logits]
+                )
                 compare = same_gradients if semantics == "product" else None
                 yield Case(f"{name}, {interface}, {semantics}, batch {batch}", run, peers, compare)

@@ -96,7 +96,7 @@ def _optimality(solution: iltn.Solution, mine: Tensor, best: Tensor) -> dict[str
         raise AssertionError("an answer is invalid, or is called optimal and is not")
     return {
         "optimal": reached.double().mean().item(),
-        "proved": solution.optimal.double().mean().item(),
+        "proved": solution.optimal.cpu().double().mean().item(),
     }
 
 

@@ -83,7 +83,8 @@ def measure(suite: str, case: Case, settings: Settings) -> Row:
     figures = dict((case.compare and case.compare(result, results)) or {})
     if case.moved:
         figures["share of copy bandwidth"] = case.moved / seconds / copy_bandwidth(settings)
-    peak = peak_bytes(case.ours, settings.device) / 1e6 if case.memory else None
+    weighed = case.memory and settings.device.type in ("cpu", "cuda")  # Others report no peak.
+    peak = peak_bytes(case.ours, settings.device) / 1e6 if weighed else None
     each = case.peer_items or case.items
     peer_ms = {name: 1e3 * taken / each for name, (taken, _) in peers.items()}
     return Row(suite, case.name, 1e3 * seconds / case.items, peak, peer_ms, figures)
@@ -98,7 +99,7 @@ def timed(run: Run, settings: Settings, warm_up: bool = False) -> tuple[float, A
     def clock() -> float:
         if settings.device.type == "cpu":
             return time.process_time()
-        torch.accelerator.synchronize(settings.device)
+        torch.zeros((), device=settings.device).item()  # Reading waits for all earlier work.
         return time.perf_counter()
 
     def once() -> tuple[float, Any]:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 import iltn
 
-from .formulas import Peer, beside
+from .formulas import PEER_GUARD_DEVICES, Peer, beside
 from .measure import Case, Settings, same_gradients, with_gradients
 
 _ITSELF = ltn.Predicate(func=lambda rows: rows[:, 0])
@@ -98,10 +98,14 @@ def pairs(size: int) -> Iterator[Case]:
         lambda: ops.forall(x, exists(y, r(x, y))).value,
         [table],
     )
+
+    def guarded() -> Any:
+        return ops.forall([x, y], r(x, y), [x, y], lambda a, b: kept.flatten()).value
+
     yield beside(
         "a guard that keeps half",
         partial(_value, iltn.parse("forall x, y where kept(x, y): r(x, y)"), r=table, kept=kept),
-        lambda: ops.forall([x, y], r(x, y), [x, y], lambda a, b: kept.flatten()).value,
+        guarded if table.device.type in PEER_GUARD_DEVICES else None,
         [table],
     )
 

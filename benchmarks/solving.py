@@ -28,8 +28,8 @@ COLOURS |= {"huck": 11, "jean": 10, "games120": 9}
 def shares(solution: iltn.Solution) -> dict[str, float]:
     direct = solution.solved & (solution.retractions == 0)
     return {
-        "solved": solution.solved.double().mean().item(),
-        "no retraction": direct.double().mean().item(),
+        "solved": solution.solved.cpu().double().mean().item(),
+        "no retraction": direct.cpu().double().mean().item(),
     }
 
 
@@ -106,7 +106,7 @@ def formulas(name: str, cnfs: list[Cnf], settings: Settings) -> Case:
         for peer, satisfiable in peers.items():
             if torch.where(torch.tensor(satisfiable), refuted.cpu(), joined.solved.cpu()).any():
                 raise AssertionError(f"a verdict differs from that of {peer}")
-        return shares(joined) | {"proved impossible": refuted.double().mean().item()}
+        return shares(joined) | {"proved impossible": refuted.cpu().double().mean().item()}
 
     peers = {
         "CP-SAT": lambda: [

@@ -20,7 +20,7 @@ def _deduction(
     def compare(solution: iltn.Solution, _: object) -> dict[str, float]:
         if (solution.status == iltn.Status.NO_SOLUTION).any():
             raise AssertionError("a strategy removed a true value")
-        return {"solved": solution.solved.double().mean().item()}
+        return {"solved": solution.solved.cpu().double().mean().item()}
 
     run = partial(iltn.Reasoner(kb).to(logits.device).solve, logits, given, guess=False)
     return Case(name, run, compare=compare, items=len(logits), memory=False)

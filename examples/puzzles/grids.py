@@ -15,8 +15,9 @@ def clue_logits(clues: Tensor) -> Tensor:
     tensor([[-inf, 0.],
             [0., 0.]])
     """
-    ruled_out = (clues[..., None] >= 0) & (clues[..., None] != torch.arange(clues.shape[-1]))
-    return torch.zeros(ruled_out.shape).masked_fill_(ruled_out, -math.inf)
+    values = torch.arange(clues.shape[-1], device=clues.device)
+    ruled_out = (clues[..., None] >= 0) & (clues[..., None] != values)
+    return torch.zeros(ruled_out.shape, device=clues.device).masked_fill_(ruled_out, -math.inf)
 
 
 def keeps_clues(answers: Tensor, clues: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from benchmarks.__main__ import SUITES
 from tests.devices import stand_in
 from tests.devices.harness import PLACEMENTS, assert_same, outcome, scenarios
 
@@ -41,3 +42,11 @@ def test_a_scenario_on_a_real_device(kind, name, placement):
 def test_the_stand_in_refuses_what_real_devices_refuse():
     done = python("-m", "tests.devices.refusals")
     assert done.stdout.split() == ["refused"] * 9, done.stdout + done.stderr
+
+
+@needs_stand_in
+def test_the_benchmarks_run_on_the_stand_in(tmp_path):
+    done = python("-m", "tests.devices.run_benchmarks", "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads((tmp_path / "results.json").read_bytes())["rows"]
+    assert {row["suite"] for row in rows} == set(SUITES)
