@@ -1,7 +1,8 @@
 """Learn to read handwritten Sudoku with no label on any pictured digit, then solve unseen ones.
 
 The only training signal is what belongs in the blank cells. It reaches the network through the
-reasoner, which turns beliefs about the clues into beliefs about the blanks.
+reasoner, which turns beliefs about the clues into beliefs about the blanks. With --learn-rules, the
+rules too are learned from the blank cells.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ from .puzzles.sudoku_file import parse_sudoku
 from .puzzles.text import read_text
 
 BATCH, STEPS, CLUES = 8, 5, 34
+#: The steps that the loop has to solve a test grid alone.
+LOOP_STEPS = 48
 
 
 def train(
@@ -74,7 +77,9 @@ def evaluate(
     logits = fill_cells(glyphs, network.read(digits.images))
     with tqdm(desc="solving", total=len(puzzles), mininterval=1) as bar:
         solution = reasoner.solve(logits, progress=bar.update)
-    right = solution.solved & keeps_clues(solution.assignment, puzzles)
+    with torch.no_grad():
+        parts = tqdm(logits.split(100), "the loop alone", mininterval=1)
+        looped = torch.cat([reasoner(part, LOOP_STEPS).logits[-1].argmax(-1) for part in parts])
 
     # The loop alone does not finish every grid; draw the first that it does.
     with torch.no_grad():
@@ -87,9 +92,15 @@ def evaluate(
     shares = {
         "digits read right": (logits.argmax(-1) == puzzles)[puzzles >= 0],
         "grids with every digit read right": keeps_clues(logits.argmax(-1), puzzles),
-        "grids solved": right,
+        "grids solved by the loop alone": _is_right(looped, puzzles),
+        "grids solved": solution.solved & _is_right(solution.assignment, puzzles),
     }
     return {name: float(hits.float().mean()) for name, hits in shares.items()}
+
+
+def _is_right(answers: Tensor, puzzles: Tensor) -> Tensor:
+    """Judged by the true rules and the true clues, whatever was learned or read."""
+    return iltn.kb.sudoku(9).holds(value=torch.eye(9)[answers]) & keeps_clues(answers, puzzles)
 
 
 def load_grids(options: argparse.Namespace) -> tuple[Tensor, Tensor]:
@@ -134,6 +145,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--train-size", type=positive, help="default: 1,000 generated, or 9,000 from a file")
     add("--test-size", type=positive, help="default: 500 generated, or all from a file")
     add("--epochs", type=positive, default=4)
+    add("--learn-rules", action="store_true", help="learn the rules from the blank cells too")
     add("--validate", action="store_true", help="test on held-out training handwriting")
     add("--seed", type=int, default=0)
     add("--out", type=Path, default=Path("out"), metavar="DIR", help="where the picture goes")
@@ -149,13 +161,22 @@ def main(arguments: list[str] | None = None) -> None:
 
     torch.manual_seed(options.seed)
     network = DigitNet(outputs=9)
-    reasoner = iltn.Reasoner(iltn.kb.sudoku(9)).eval()
-    key = reasoner.solve(clue_logits(puzzles))
+    rules = iltn.kb.sudoku(9)
+    key = iltn.Reasoner(rules).solve(clue_logits(puzzles))  # Puzzle files need hold no answers.
     if not key.solved.all():
         parser.exit(2, f"training puzzle {int(key.solved.int().argmin()) + 1} has no solution\n")
     blanks = key.assignment.masked_fill(puzzles >= 0, -1)
 
     start = time.perf_counter()
+    if options.learn_rules:
+        try:
+            rules = learned = iltn.learn.constraints(blanks, values=9)
+        except ValueError as error:
+            parser.exit(2, f"{error}\n")
+        if not learned.rules:
+            parser.exit(2, f"{len(blanks)} training grids are too few to show any rule\n")
+        print(learned.summary())
+    reasoner = iltn.Reasoner(rules).eval()
     glyphs = choose_glyphs(puzzles, handwriting)
     train(network, reasoner, handwriting.images, glyphs, blanks, options.epochs)
     print(f"trained in {time.perf_counter() - start:.0f} s", file=sys.stderr)

@@ -27,16 +27,19 @@ def test_digits_are_learned_from_the_blank_cells_alone():
     assert (network.read(unseen.images).argmax(1) + 1 == unseen.labels).float().mean() > 0.8
 
 
-def test_the_command_solves_most_unseen_grids_and_saves_a_picture(tmp_path, capsys):
+def test_the_command_learns_the_rules_and_solves_most_unseen_grids(tmp_path, capsys):
     sizes = ["--train-size", "240", "--test-size", "40", "--epochs", "3"]
-    main([*sizes, "--seed", "0", "--out", str(tmp_path)])
-    report = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
+    main([*sizes, "--learn-rules", "--seed", "0", "--out", str(tmp_path)])
+    lines = capsys.readouterr().out.splitlines()
+    assert sum("all different" in line for line in lines) == 27
+    report = dict(line.split(": ") for line in lines[28:])
     assert list(report)[-1] == "grids solved"
     # Seeds 0 to 2 solve 85% to 93%, and an untrained network solves none.
     solved = float(report["grids solved"])
     assert solved >= 0.7
     # The rules must overrule misreadings: those seeds read at most 45% of grids without one.
     assert solved >= float(report["grids with every digit read right"]) + 0.1
+    assert 0.1 <= float(report["grids solved by the loop alone"]) <= solved
     assert Image.open(tmp_path / "visual_sudoku.png").width > 500
 
 
