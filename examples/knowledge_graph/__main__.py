@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from pathlib import Path
 
 import torch
@@ -15,13 +16,13 @@ from ..puzzles.options import positive
 from ..puzzles.text import read_text
 from . import closure
 from .graphs import Graph, generate, read_countries, read_splits
-from .mining import mine
 
 GEOGRAPHY = """
     transitive: forall x, y, z: locatedIn(x, y) & locatedIn(y, z) -> locatedIn(x, z)
     neighbours: forall x, y, z: neighborOf(x, y) & locatedIn(y, z) -> locatedIn(x, z)
 """
 RULE_WEIGHT = 3.0
+CONFIDENCE = 0.8
 
 
 class ComplEx(nn.Module):
@@ -36,6 +37,24 @@ class ComplEx(nn.Module):
         subjects = torch.view_as_complex(self.entity) * torch.view_as_complex(self.relation)
         scores = torch.view_as_real(subjects).flatten(2) @ self.entity.flatten(1).T
         return scores - 4  # Most triples are false.
+
+
+def learn_rules(graph: Graph) -> iltn.KnowledgeBase:
+    """Horn rules that mostly hold, and relations that no pair of entities has together."""
+    triples = [(x, graph.relations[r], y) for r, x, y in graph.facts.nonzero().tolist()]
+    horn = iltn.learn.horn_rules(triples, length=2, constants=False, min_confidence=CONFIDENCE)
+    rules, (x, y) = list(horn.rules.values()), iltn.variables("x y")
+    if len(graph.relations) > 1:
+        # Each pair of entities is an example, and its relations are its labels.
+        for rule in iltn.learn.constraints(graph.facts.flatten(1).T, noise=0).rules.values():
+            if isinstance(rule, iltn.Counts) and rule.at_most == 1:
+                rivals = [iltn.Predicate(graph.relations[n - 1])(x, y) for n in rule.groups[0]]
+                rules += [
+                    iltn.forall([x, y], a >> ~b) for a, b in itertools.combinations(rivals, 2)
+                ]
+    if not rules:
+        raise ValueError("no rule could be read off the facts; give some with --rules")
+    return iltn.KnowledgeBase(rules)
 
 
 def violations(rules: iltn.KnowledgeBase, truths: dict[str, Tensor]) -> Tensor:
@@ -77,7 +96,8 @@ def load(options: argparse.Namespace) -> tuple[Graph, iltn.KnowledgeBase]:
             else read_splits(options.data)
         )
     if options.rules is None:
-        return graph, mine(graph) if options.data and not options.task else iltn.parse(GEOGRAPHY)
+        is_map = options.task or not options.data
+        return graph, iltn.parse(GEOGRAPHY) if is_map else learn_rules(graph)
     rules = iltn.parse(read_text(options.rules))
     if not rules.rules:
         raise ValueError(f"{options.rules} has no rules")

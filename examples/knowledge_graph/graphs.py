@@ -62,16 +62,20 @@ def read_triples(path: Path) -> set[Triple]:
     return {triple for triple in triples if " ".join(triple).lower() not in _HEADERS}
 
 
+def read_parts(folder: Path) -> tuple[set[Triple], set[Triple], set[Triple]]:
+    """A folder's ``train`` with any ``facts``, its ``valid`` or ``dev``, and its ``test`` file."""
+    parts = []
+    for stems in (("train", "facts"), ("valid", "dev"), ("test",)):
+        paths = [path for path in sorted(folder.iterdir()) if path.stem.lower() in stems]
+        if not paths:
+            raise ValueError(f"{folder} has no file named {' or '.join(stems)}, with any extension")
+        parts.append({triple for path in paths for triple in read_triples(path)})
+    return parts[0], parts[1], parts[2]
+
+
 def read_splits(folder: Path) -> Graph:
-    """A folder's ``train``, ``dev`` or ``valid``, and ``test`` files. Any new triple is asked."""
-
-    def read(*stems: str) -> set[Triple]:
-        for path in sorted(folder.iterdir()):
-            if path.stem.lower() in stems:
-                return read_triples(path)
-        raise ValueError(f"{folder} has no {stems[0]} file; for Countries, give --task")
-
-    training, validation, test = read("train"), read("dev", "valid"), read("test")
+    """The graph of :func:`read_parts`, in which any new triple is asked about."""
+    training, validation, test = read_parts(folder)
     index = _Index(training | validation | test)
     facts, in_validation, in_test = map(index.table, (training, validation, test))
     questions = Questions(~facts, in_validation), Questions(~facts & ~in_validation, in_test)

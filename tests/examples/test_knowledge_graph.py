@@ -5,7 +5,7 @@ import torch
 
 import iltn
 from examples.knowledge_graph import closure
-from examples.knowledge_graph.__main__ import GEOGRAPHY, main, violations
+from examples.knowledge_graph.__main__ import GEOGRAPHY, learn_rules, main, violations
 from examples.knowledge_graph.graphs import (
     Graph,
     generate,
@@ -13,7 +13,6 @@ from examples.knowledge_graph.graphs import (
     read_splits,
     read_triples,
 )
-from examples.knowledge_graph.mining import mine
 
 
 def write(folder, **files):
@@ -87,14 +86,15 @@ def test_violations_are_the_squared_errors_of_all_ground_rules():
 def test_mined_rules_are_those_that_made_the_facts():
     above = torch.ones(30, 30, dtype=torch.bool).triu(1)
     questions = generate().test
-    rules = mine(Graph(["above", "below"], torch.stack([above, above.T]), questions, questions))
-    assert {str(rule).split(": ")[1] for rule in rules.rules.values()} == {
+    rules = learn_rules(Graph(["above", "below"], torch.stack([above, above.T]), *[questions] * 2))
+    assert {str(rule).split(": ")[1] for rule in rules.rules.values()} >= {
         "above(x, y) -> ~below(x, y)",
-        "above(x, y) -> below(y, x)",
-        "below(x, y) -> above(y, x)",
+        "above(y, x) -> below(x, y)",
+        "below(y, x) -> above(x, y)",
         "above(x, y) & above(y, z) -> above(x, z)",
         "below(x, y) & below(y, z) -> below(x, z)",
     }
+    assert rules.holds(above=above, below=above.T)
 
 
 def test_rules_about_unknown_relations_are_refused(tmp_path, capsys):
