@@ -15,6 +15,7 @@ from .measure import Row, Settings, measure
 SUITES = (
     "formulas",
     "operations",
+    "language",
     "labels",
     "solving",
     "likelihood",

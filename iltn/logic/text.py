@@ -95,12 +95,12 @@ class RuleFile:
             readers[tokens.take().text]()
         else:
             self._rule()
+        if tokens.peek(1).starts_line and not tokens.next.starts_line:
+            tokens.accept(".")
         if not tokens.next.starts_line and not tokens.accept(";"):
-            hint = (
-                suggestion(first.text, [*readers, "forall", "exists"])
-                if tokens.next is second
-                else ""
-            )
+            openers = [*readers, "forall", "exists", "at least", "at most", "exactly", "between"]
+            opening = f"at {second.text}" if first.text == "at" else first.text
+            hint = suggestion(opening, openers) if tokens.next is second else ""
             if not hint and tokens.next.kind == "name":
                 before = tokens.peek(-1).text
                 hint = suggestion(before, ["forall", "exists", "not"]) or suggestion(

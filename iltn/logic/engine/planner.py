@@ -7,6 +7,7 @@ law that the semantics declares.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 from torch import Tensor
@@ -101,6 +102,7 @@ class Planner(Evaluator):
     def mean(self, formula: Quantified, frame: Frame) -> Value:
         """The power mean of the body's truths for ``exists``, or of its errors for ``forall``."""
         reader, universal = self.reader, isinstance(formula, Forall)
+        formula = self._unnested(formula)
         inner, own = self.bind(formula, frame)
         inner = apply_guard(self, formula, inner)
         counted = Region.between(frame, inner, own)
@@ -117,6 +119,17 @@ class Planner(Evaluator):
         godel = self.semantics if self.de_morgan and "min_max" in self.semantics.laws else None
         averager = Averager(reader, kind, self.exponent(formula), godel)
         return averager.average(body, factors, Region.between(frame, inner, own), counted)
+
+    def _unnested(self, outer: Quantified) -> Quantified:
+        """``∀x ∀y`` as ``∀x, y``, so that facts are joined. A mean of like means is one mean."""
+        while (
+            isinstance(inner := outer.body, type(outer))
+            and inner.guard is None
+            and self.exponent(inner) == self.exponent(outer)
+            and not {*inner.variables} & {*outer.variables, *outer.free_variables}
+        ):
+            outer = replace(outer, binders=outer.binders + inner.binders, body=inner.body)
+        return outer
 
     def counting(self, formula: Counting, frame: Frame) -> BothSigns:
         key = id(formula), id(self)

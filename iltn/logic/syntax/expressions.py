@@ -182,13 +182,16 @@ class ExpressionReader:
                 known = self._scope.get(token.text)
                 return Constant(token.text) if known is None else known
             tokens.take()
-            arguments = tuple(self.listed(self.term, ")"))
+            arguments = tuple(self.listed(self._argument, ")"))
             return Apply(token.text, arguments) if arguments else Atom(token.text)
         if tokens.accept("~"):
             return Not(self.formula(Not.precedence))
-        if tokens.accept("("):
+        if token.kind == "(" and tokens.peek(1).text in ("∀", "∃") and tokens.peek(3).kind == ")":
+            return self._quantified(bracketed=tokens.accept("("))
+        if token.kind in ("(", "["):
+            tokens.take()
             inner = self._expression(0)
-            tokens.expect(")")
+            tokens.expect(")" if token.kind == "(" else "]")
             return inner
         if tokens.accept("number"):
             return Number(int(token.text[:20]) if token.text.isdigit() else float(token.text))
@@ -199,6 +202,19 @@ class ExpressionReader:
         if tokens.accept("-"):
             return -self.term(_TIGHTEST)
         tokens.unexpected("a formula or a term")
+
+    def _argument(self) -> Term:
+        """A term, or a name that starts with digits, such as ``2008Olympics``."""
+        digits, rest, after = (self.tokens.peek(ahead) for ahead in range(3))
+        joined = digits.kind == "number" and rest.offset == digits.offset + len(digits.text)
+        if (
+            joined
+            and rest.kind == "name"
+            and after.kind in (",", ")")
+            and rest.text not in self._scope
+        ):
+            return Constant(self.tokens.take().text + self.tokens.take().text)
+        return self.term()
 
     def _starts_counting(self) -> bool:
         """Whether a counting quantifier comes next. Its words are names wherever they can be."""
@@ -261,28 +277,35 @@ class ExpressionReader:
         self._in_bound = False
         return bound
 
-    def _quantified(self) -> Formula:
-        word = self.tokens.take()
-        p = self._exponent() if self.tokens.accept("[") else None
-        kind = Forall if word.kind == "forall" else Exists
-        return kind(*self._scoped(symbolic=word.text != word.kind), p)
+    def _quantified(self, bracketed: bool = False) -> Formula:
+        tokens = self.tokens
+        word = tokens.take()
+        p = self._exponent() if tokens.accept("[") else None
+        scoped = self._scoped(word.text != word.kind, bracketed)
+        if word.text == "∃!":
+            return Counting(*scoped, p, at_least=Number(1), at_most=Number(1))
+        quantified = (Forall if word.kind == "forall" else Exists)(*scoped, p)
+        return Not(quantified) if word.text == "∄" else quantified
 
     def _scoped(
-        self, symbolic: bool
+        self, symbolic: bool, bracketed: bool = False
     ) -> tuple[tuple[tuple[Variable, ...], ...], Formula, Formula | None]:
         """A quantifier's variables, body and guard. With no colon, the body is one operand."""
         tokens = self.tokens
         binders = self._binders(pairs=True)
+        if bracketed:  # As in (∀x)(...).
+            tokens.expect(")")
         outer = self._scope
         self._scope = outer | {variable.name: variable for group in binders for variable in group}
         guard = self.formula() if tokens.accept("where") else None
         bare = tokens.next.kind == "name" and symbolic and tokens.peek(1).kind == "("
         if tokens.accept(":") or tokens.accept("."):
             body = self.formula()
-        elif tokens.accept("["):
-            body = self.formula()
-            tokens.expect("]")
-        elif bare or tokens.next.kind in ("(", "~", "forall", "exists") or self._starts_counting():
+        elif (
+            bare
+            or tokens.next.kind in ("(", "[", "~", "forall", "exists")
+            or self._starts_counting()
+        ):
             body = self.formula(_TIGHTEST)
         else:
             tokens.unexpected("':' after the variables")

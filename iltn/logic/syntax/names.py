@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable
 
-NAME = re.compile(r"[^\W\d][\w']*")
+NAME = re.compile(r"[^\W\d][\w'’]*")
 KEYWORDS = frozenset(
     ["forall", "exists", "in", "where", "and", "or", "not", "implies", "iff", "true", "false"]
 )

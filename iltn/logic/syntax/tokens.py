@@ -12,12 +12,12 @@ _SPELLINGS = {
     "~": "not ¬ !",
     "&": "and ∧ &&",
     "|": "or ∨ ||",
-    "->": "implies → ⇒ ⟹ ⟶ =>",
+    "->": "implies → ⇒ ⟹ ⟶ ⊃ =>",
     "<-": "← ⇐ ⟵ ⟸",
-    "<->": "iff ↔ ⇔ ⟺ ⟷ <=>",
+    "<->": "iff ↔ ⇔ ⟺ ⟷ ≡ <=>",
     "⊕": "⊻",
     "forall": "∀",
-    "exists": "∃",
+    "exists": "∃ ∃! ∄",
     "in": "∈",
     "true": "⊤",
     "false": "⊥",
@@ -33,13 +33,17 @@ _KINDS = (
     | {symbol: symbol for symbol in [*_SPELLINGS, "//", *"()[]{},:;.<>+/%"]}
     | {other: kind for kind, others in _SPELLINGS.items() for other in others.split()}
 )
+_PROBLEMS = {
+    '"': "this quote is never closed",
+    "^": "unexpected '^', which could mean two things; write & or xor",
+}
 _TOKEN = re.compile(
     rf"""[^\S\r\n]*(?:
         (?P<name>{NAME.pattern})
       | (?P<number>[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)
       | (?P<newline>[\r\n]|\#[^\r\n]*|\ufeff|\Z)
       | (?P<quoted>"(?:[^"\\\r\n]|\\.)*")
-      | (?P<symbol><->|<=>|->|=>|[<>=!]=|//|&&|\|\||.)
+      | (?P<symbol>∃!|<->|<=>|->|=>|[<>=!]=|//|&&|\|\||.)
     )""",
     re.VERBOSE,
 )
@@ -86,8 +90,7 @@ class Tokens:
             elif text in _KINDS:
                 kind = _KINDS[text]
             elif kind == "symbol":
-                problem = "this quote is never closed" if text == '"' else f"unexpected {text!r}"
-                self.fail_at(offset, problem)
+                self.fail_at(offset, _PROBLEMS.get(text, f"unexpected {text!r}"))
             tokens.append(Token(kind, text, offset, starts_line))
             starts_line = False
         return [*tokens, Token("end", "", len(self.text.rstrip()), True)]
