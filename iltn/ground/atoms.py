@@ -132,6 +132,16 @@ class Atoms:
 
         return self.map(one_of, lambda block: block > 0, logits)
 
+    def gumbel(self, like: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Gumbel noise for one-of atoms. On log-odds, it is the difference of two such draws."""
+        uniform = torch.rand(like.shape, generator=generator, device=like.device).clamp_(min=1e-20)
+        noise = self.map(lambda block: block.log_().neg_().log_().neg_(), torch.logit, uniform)
+        return noise.to(like.dtype)
+
+    def extended(self, count: int) -> Atoms:
+        """These atoms, and after them some independent ones without a name."""
+        return Atoms([*self.signatures.values(), Signature("", (count,))], self._declared)
+
     def answer(self, truths: Tensor) -> dict[str, Tensor]:
         """From Booleans ``[..., atoms, B]``: indices for a one-of predicate, and else Booleans."""
         return {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -39,14 +40,17 @@ class Builder:
         atoms: The open atoms.
         general: Keep an atom for a given truth that has a batch axis, even where all samples
             agree, so that the program serves other batches too.
+        costs: How many places among the costs are taken, by rules whose instances share one.
     """
 
-    def __init__(self, atoms: Atoms, general: bool = False) -> None:
+    def __init__(self, atoms: Atoms, general: bool = False, costs: int = 0) -> None:
         self.atoms, self.general = atoms, general
         self.factors: dict[str, Constraint] = {}
         self.members: dict[tuple[str, str], Sequence[str]] = {}
         self.partial: set[str] = set()
-        self.rule, self._spent = "", 0
+        self.begin("")
+        self._costs: list[Tensor] = []
+        self._next_cost = costs
         self._counts: list[CountTable] = []
         self._gates: list[CountTable] = []
         self._known_gates: dict[tuple[int, int | None], dict[bytes, int]] = defaultdict(dict)
@@ -54,17 +58,17 @@ class Builder:
         # For each atom past the open ones, its level as a gate, or 0 if it is given.
         self._levels = array("i")
 
-    def begin(self, rule: str) -> None:
-        """What is written from now on belongs to this rule."""
-        self.rule, self._spent = rule, 0
+    def begin(self, rule: str, cost: int | None = None) -> None:
+        """What is written from now on belongs to this rule, which with a ``cost`` is soft."""
+        self.rule, self._cost, self._spent = rule, cost, 0
 
     def afford(self, literals: int) -> None:
         """Refuse a rule that this many more literals would take past the limit."""
         if self._spent + literals > MOST_LITERALS:
             raise ValueError(
-                f"it is too large to reason with: it has {self._spent + literals:,} ground "
-                f"literals or more, and the limit is {MOST_LITERALS:,}. Narrow its variables with "
-                "a given relation or a guard"
+                f"rule {self.rule!r} is too large to reason with: it has at least "
+                f"{self._spent + literals:,} ground literals, and the limit is {MOST_LITERALS:,}. "
+                "Narrow its variables with a given relation or a guard"
             )
 
     def require(
@@ -77,13 +81,25 @@ class Builder:
         cost: Indices | None = None,
     ) -> None:
         """In each row, so many literals must hold, or with a ``cost`` should."""
+        if cost is None and self._cost is not None:
+            cost = np.full(row_count(rows), self._cost)
         for part in self._simplified(rows, at_least, at_most):
             table = self._table(part, binding)
-            self.add(table if cost is None else replace(table, cost=cost[part.rows]))
+            self._counts.append(table if cost is None else replace(table, cost=cost[part.rows]))
 
-    def add(self, table: CountTable) -> None:
-        """Take hard or soft rows that are already in their simplest form."""
-        self._counts.append(table)
+    def require_clauses(self, clauses: Mapping[str, Sequence[int]]) -> None:
+        """Many rules at once, each of them one hard clause."""
+        rules, flat = list(clauses), itertools.chain.from_iterable(clauses.values())
+        lengths = np.fromiter(map(len, clauses.values()), dtype=np.int64)
+        for part in simplified(Ragged(np.fromiter(flat, np.int32), lengths), 1, None, self.atoms):
+            for row, literals in zip(part.rows.tolist(), part.literals[:, None], strict=True):
+                self._counts.append(CountTable(rules[row], literals, 1, None))
+
+    def costs(self, costs: Tensor) -> Indices:
+        """The place of each row of ``costs [rows, B or 1]``, as :meth:`require` takes it."""
+        self._costs.append(costs)
+        self._next_cost += len(costs)
+        return np.arange(self._next_cost - len(costs), self._next_cost)
 
     def gate(
         self,
@@ -110,7 +126,7 @@ class Builder:
     def given(self, truths: Tensor) -> Literals:
         """A literal for each row of ``truths [rows, B or 1]``: a constant where that is certain."""
         literals = np.zeros(len(truths), dtype=np.int32)
-        kept = truths.requires_grad or (self.general and truths.stride(1) and truths.shape[1] != 1)
+        kept = truths.requires_grad or (self.general and truths.shape[1] != 1)
         if not kept and host_may_look(truths.device):
             certain = torch.stack([(truths == 1).all(1), (truths == 0).all(1)]).cpu().numpy()
             literals[certain[0]], literals[certain[1]] = TRUE, FALSE
@@ -122,8 +138,8 @@ class Builder:
             literals[varying] = 2 * (self._given[-1][0] + np.arange(len(varying)))
         return literals
 
-    def finish(self) -> tuple[Program, list[Tensor]]:
-        """The program, without the atoms that nothing reads, and the truths of its given atoms."""
+    def finish(self) -> tuple[Program, list[Tensor], list[Tensor]]:
+        """The program, without the atoms that nothing reads; its given truths; and its costs."""
         start, tables, truths = self.atoms.count, self._counts, []
         size = given = start
         if self._levels:
@@ -153,7 +169,7 @@ class Builder:
             for table in tables:
                 table.literals[:] = np.sort(2 * number[table.literals >> 1] + (table.literals & 1))
         parts = tables, self.factors, self.members, frozenset(self.partial)
-        return Program(self.atoms, given - start, size, *parts), truths
+        return Program(self.atoms, given - start, size, *parts), truths, self._costs
 
     def _simplified(
         self, rows: LiteralRows, at_least: Bound, at_most: Bound | None

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import cached_property
+from itertools import groupby, islice
 
 from ..logic import Constraint
 from ..logic.constraints.literals import Indices, Literals
@@ -61,7 +62,7 @@ class Program:
     atoms: Atoms
     given: int
     size: int
-    #: The gates, level by level, and then the hard and soft counts, rule by rule.
+    #: The gates, level by level, and then the hard and soft counts.
     tables: Sequence[CountTable]
     #: The plug-ins that bring their own algorithm, by the name of their rule.
     factors: Mapping[str, Constraint]
@@ -73,6 +74,29 @@ class Program:
     @property
     def gates(self) -> list[CountTable]:
         return [table for table in self.tables if table.output is not None]
+
+    @property
+    def levels(self) -> list[list[CountTable]]:
+        """The gates, level by level. The outputs of a level are consecutive atoms."""
+        return [list(tables) for _, tables in groupby(self.gates, lambda table: table.level)]
+
+    @cached_property
+    def may_force(self) -> bool:
+        """Whether unit propagation could decide an atom before any open one is known."""
+        return (
+            bool(self.factors)
+            or any(block.values == 1 for block in self.atoms.blocks)
+            or any(self._may_be_tight(table) for table in self.tables if table.is_hard)
+        )
+
+    def _may_be_tight(self, table: CountTable) -> bool:
+        """Whether given facts and gates alone could leave some row no choice."""
+        width, others = table.literals.shape[1], 0
+        if self.size > self.atoms.count:
+            others = int((table.literals >= 2 * self.atoms.count).sum(1).max())
+        return width - others <= table.at_least or (
+            table.at_most is not None and table.at_most <= others
+        )
 
     def literal_name(self, literal: int) -> str:
         """A literal as text."""

@@ -59,7 +59,7 @@ def pull_back(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
 ) -> Sequence[Tensor]:
     """The gradients of a function's inputs, given that of its output."""
-    if not is_plain_eager():
+    if not is_plain_eager() or torch.is_inference_mode_enabled():
         gradients: Sequence[Tensor] = torch.func.vjp(function, *inputs)[1](upstream)
         return gradients
     # The transform is slower, takes a second to import, and fails when three are nested.

@@ -38,7 +38,8 @@ def naming(rule: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        error.args = (f"rule {rule!r}: {error}",)
+        if not str(error).startswith(f"rule {rule!r}"):
+            error.args = (f"rule {rule!r}: {error}",)
         raise
 
 

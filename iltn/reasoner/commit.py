@@ -1,4 +1,4 @@
-"""The second stage of a step: lean towards one value of each variable, or pick one for search."""
+"""The second stage of a step: lean towards one value of each variable."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid, softplus
 
 from ..logic.algebra.scalars import scalar
-from .layout import Layout
 from .problem import Problem
 
 # A belief this small takes no part in the mixture's ratio, which keeps -inf out of it.
@@ -78,25 +77,6 @@ class Commit(nn.Module):
             return mixture(sides[0], sides[1], on_true).diff(dim=1).squeeze(1)
 
         tensors = [refined if self.base == "refined" else previous, refined]
-        return problem.layout.map(
+        return problem.atoms.map(
             mixture, on_log_odds, *tensors, *([] if noise is None else [noise])
         )
-
-    def rank(self, refined: Tensor, previous: Tensor, noise: Tensor, problem: Problem) -> Tensor:
-        """How readily search commits each atom to its likelier side: ``[atoms, B]``, about 0 to 1.
-
-        The evidence and the number of values left come first, since they keep the search small.
-        The refined beliefs break their ties, and Gumbel noise breaks the rest.
-        """
-        before, after = (
-            problem.layout.map(torch.exp, lambda z: z.abs().sigmoid(), logits)
-            for logits in (previous, refined)
-        )
-        return before.add_(after, alpha=1e-2).add_(noise, alpha=1e-5)
-
-
-def draw_noise(layout: Layout, like: Tensor, generator: torch.Generator | None) -> Tensor:
-    """Gumbel noise for one-of atoms. On log-odds, it is the difference of two such draws."""
-    uniform = torch.rand(like.shape, generator=generator, device=like.device).clamp_(min=1e-20)
-    noise = layout.map(lambda block: block.log_().neg_().log_().neg_(), torch.logit, uniform)
-    return noise.to(like.dtype)

@@ -35,11 +35,11 @@ class Halt(nn.Module):
     def along(self, beliefs: Sequence[Tensor], problem: Problem) -> Tensor:
         """The logits ``[steps, B]`` after each of some successive beliefs but the first."""
         # Detached, or the beliefs would learn to look finished.
-        sure = torch.stack([problem.layout.confidence(logits.detach()) for logits in beliefs])
+        sure = torch.stack([problem.atoms.confidence(logits.detach()) for logits in beliefs])
         variables: Tensor | int = sure.shape[1]
-        if problem.padding is not None:
-            padding = problem.layout.map(
-                lambda rows: rows[:, :1], lambda rows: rows, problem.padding
+        if problem.grounded.padding is not None:
+            padding = problem.atoms.map(
+                lambda rows: rows[:, :1], lambda rows: rows, problem.grounded.padding
             )
             sure, variables = sure.masked_fill(padding, 1), (~padding).sum(0).clamp(min=1)
         doubt = 1 - sure[1:]

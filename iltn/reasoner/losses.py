@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from ..logic.devices import tensor_on
 from ..logic.modes import host_may_look
-from .results import Trace
+from .trace import Trace
 
 Targets = Tensor | Mapping[str, Tensor]
 

@@ -7,20 +7,22 @@ import math
 import torch
 from torch import Tensor, nn
 
+from ..logic.modes import pull_back
 from .problem import Problem
 
 
 class Refine(nn.Module):
-    """A gradient step on satisfaction, taken in log space.
+    """Unit propagation, and then a step of damped belief propagation.
 
-    Each belief is multiplied, for every ground constraint on it, by that constraint's derivative
-    raised to ``rate``. Where the derivative is exactly zero, the value is ruled out for good.
+    Each ground constraint tells its atoms how much likelier it is to hold with them than without.
+    It remembers what it sent, so beliefs tend to the rules' marginals and do not sharpen for ever.
 
     Args:
-        rate: The step size to start from. It is a parameter, and is learned.
+        rate: The share of the way to its new value that a message moves in a step. It is a
+            parameter, and is learned. Above 1 it counts as 1.
     """
 
-    def __init__(self, rate: float = 0.25) -> None:
+    def __init__(self, rate: float = 0.8) -> None:
         super().__init__()
         if not 0 < rate < math.inf:
             raise ValueError(f"rate must be positive and finite, got {rate}")
@@ -28,9 +30,10 @@ class Refine(nn.Module):
 
     def forward(self, logits: Tensor, problem: Problem) -> Tensor:
         logits = problem.rule_out(logits)
-        return problem.normalise(
-            torch.addcmul(logits, self.log_rate.exp(), problem.messages(logits))
+        change = problem.update_messages(
+            problem.normalise(logits), self.log_rate.clamp(max=0).exp()
         )
+        return problem.normalise(logits + change)
 
 
 class GradientRefine(nn.Module):
@@ -54,23 +57,11 @@ class GradientRefine(nn.Module):
         def moved_odds(block: Tensor, truths: Tensor) -> Tensor:
             return torch.where(block.isinf(), block, truths.clamp(1e-6, 1 - 1e-6).logit())
 
+        def total(truths: Tensor) -> Tensor:
+            return problem.satisfaction(truths).sum()  # So each sample gets what it would alone.
+
         for _ in range(self.steps):
             truths = problem.truths(logits)
-            truths = truths + self.rate * _ascent(problem, truths)
-            logits = problem.normalise(problem.layout.map(moved, moved_odds, logits, truths))
+            truths = truths + self.rate * pull_back(total, [truths], truths.new_ones(()))[0]
+            logits = problem.normalise(problem.atoms.map(moved, moved_odds, logits, truths))
         return logits
-
-
-def _ascent(problem: Problem, truths: Tensor) -> Tensor:
-    """The gradient of satisfaction. Samples are summed, so each gets what it would get alone."""
-
-    def total(at: Tensor) -> Tensor:
-        return problem.satisfaction(at).sum()
-
-    if problem.first_order:
-        truths = truths.detach()
-    # torch.func refuses to run under checkpointing, and autograd in most other special modes.
-    if problem.checkpointed:
-        truths = truths if truths.requires_grad else truths.detach().requires_grad_()
-        return torch.autograd.grad(total(truths), truths, create_graph=not problem.first_order)[0]
-    return torch.func.grad(total)(truths)  # type: ignore[no-any-return]

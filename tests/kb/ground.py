@@ -17,7 +17,7 @@ def decomposed(rule, given=None, shape=None, general=False):
     builder = Builder(atoms, general)
     builder.begin("rule")
     assert rule.decompose(atoms.literals(signature), builder, rule.prepare(given or {}))
-    program, truths = builder.finish()
+    program, truths, _ = builder.finish()
     batch = len(next(iter(given.values()))) if given else 1
     rows = [part.expand(-1, batch).bool() for part in truths]
     return program, torch.cat([torch.zeros(0, batch, dtype=torch.bool), *rows]).numpy()

@@ -9,7 +9,7 @@ from pysat.solvers import Cadical153
 
 import iltn
 from iltn import Status
-from iltn.reasoner import frontier, solving
+from iltn.search import frontier, solver
 from tests.oracles import (
     EASY,
     HARD,
@@ -138,7 +138,7 @@ def test_a_sample_gets_the_answer_that_it_would_get_alone(monkeypatch, options):
     logits[-1, 0, 1] = logits[-2, 0, 2] = clue_logits(torch.tensor(1), 9)
     together = SUDOKU.solve(logits, **options)
     for samples in (1, 5):
-        monkeypatch.setattr(solving, "PART_SAMPLES", samples)
+        monkeypatch.setattr(solver, "PART_SAMPLES", samples)
         torch.testing.assert_close(SUDOKU.solve(logits, **options), together, rtol=0, atol=0)
 
 

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import iltn
-from iltn.reasoner import grounding, search
+from iltn.ground import formulas as ground_formulas
+from iltn.search import phases
 from tests.oracles import HARD, assignments, clue_logits, read_grid
 
 SIZE = 3
@@ -52,9 +53,10 @@ def random_formula(rng, bound, depth):
 @pytest.mark.parametrize("seed", range(120))
 def test_random_rules_give_the_most_probable_model(seed, monkeypatch):
     if seed % 4 < 2:
-        monkeypatch.setattr(search, "UNPRICED_STEPS", 0)
+        monkeypatch.setattr(phases, "PLAIN_STEPS", 0)
     if seed % 3 == 0:
-        monkeypatch.setattr(grounding, "MOST_EAGER_BINDINGS", 0)
+        monkeypatch.setattr(ground_formulas, "EAGER_INSTANCES", 0)
+        monkeypatch.setattr(ground_formulas, "EAGER_INSTANCES_PER_ATOM", 0)
     rng = random.Random(seed)
     text, holds = random_formula(rng, "", 5)
     # The first rule says nothing, and only brings in all three predicates.

@@ -70,10 +70,11 @@ def test_the_trained_head_halts_sooner_on_easier_puzzles_and_each_sample_alone()
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_forward_repeats_the_public_step_and_samples_do_not_interact(recipe):
+def test_forward_starts_with_the_public_step_and_samples_do_not_interact(recipe):
     reasoner, logits = RECIPES[recipe](iltn.kb.sudoku(4)).eval(), 2 * torch.randn(5, 4, 4, 4)
-    alone = reasoner.step(reasoner.step(logits[3]))
-    torch.testing.assert_close(reasoner(logits, steps=2).logits[1, 3], alone, atol=1e-4, rtol=1e-4)
+    together, alone = reasoner(logits, steps=3).logits[:, 3], reasoner(logits[3], steps=3).logits
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(reasoner.step(logits[3]), alone[0], atol=1e-4, rtol=1e-4)
 
 
 def test_the_paper_preset_takes_three_gradient_steps_on_lukasiewicz_satisfaction():

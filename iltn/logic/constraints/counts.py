@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..algebra.semiring import LOG, PROBABILITY, Semiring, floored, smoothed
+from ..algebra.semiring import LOG, PROBABILITY, Semiring
 from ..algebra.tally import Tally
 from ..devices import default_device
 from ..modes import looking_is_free
+from .cardinality import PartialAssignment
 from .constraint import Constraint, Instance, Signature
+from .literals import Decomposition, Literals, Ragged, from_dimacs
 
 if TYPE_CHECKING:
     from ..algebra.semantics import Semantics
@@ -69,8 +71,9 @@ class Counts(Constraint):
                 f"literal {signed[unknown][0]} is no atom of {signature.name}: "
                 f"literals run from 1 to {atoms}, with a minus sign for negation"
             )
-        # Atoms come first, then their negations, then one literal that never holds, for padding.
-        literals = np.where(signed > 0, signed - 1, atoms - signed - 1)
+        self.literals = from_dimacs(signed)
+        # Values are read from the atoms, then their negations, and then one row for padding.
+        literals = PartialAssignment.rows_of(self.literals, atoms)
         lengths = np.array([len(group) for group in self.groups], dtype=np.int64)
         starts = lengths.cumsum() - lengths
         # Groups of like length share a table, so one long group does not widen all the others.
@@ -82,7 +85,7 @@ class Counts(Constraint):
             tables.append(np.append(literals, 2 * atoms)[places])
         tables = tables or [np.empty((1, 0), dtype=np.int64)]
         self._table_shapes = [table.shape for table in tables]
-        self.literals, self.lengths = literals, lengths
+        self.lengths = lengths
         padded = np.concatenate([table.ravel() for table in tables])
         self._ragged = len(padded) > len(literals)
         self._atoms_only = bool((padded < atoms).all())
@@ -99,7 +102,7 @@ class Counts(Constraint):
 
     def _finds_repeats(self) -> bool:
         atoms = self.signature.atoms
-        variables = self.literals % atoms // (self._values if self.signature.one_of else 1)
+        variables = (self.literals >> 1) // (self._values if self.signature.one_of else 1)
         groups = np.repeat(np.arange(len(self.lengths)), self.lengths)
         return bool((np.diff(np.sort(groups * atoms + variables)) == 0).any())
 
@@ -165,23 +168,10 @@ class Counts(Constraint):
         )
         return "{" + ", ".join(names) + "}"
 
-    def messages(self, truths: Tensor, instance: Instance) -> Tensor:
-        atoms, batch = self.signature.atoms, truths.shape[0]
-        found = []
-        for members in self._members(smoothed(truths).log(), smoothed(1 - truths).log(), LOG):
-            tally, sums = self._tally(members, LOG)
-            worth = self._allows(torch.arange(sums, device=truths.device)).to(truths.dtype).log()
-            found.append(tally.conditionals(worth[:, None, None]).transpose(1, 2).flatten(0, 1))
-        by_count = torch.cat(found)
-        if not self.entangled:
-            pushes = floored(by_count, 1).diff(dim=1)[:, 0]
-            total = truths.new_zeros(2 * atoms + 1, batch).index_add(0, self._padded, pushes)
-            return (total[:atoms] - total[atoms:-1]).T.reshape(truths.shape)
-        pushes = floored(by_count.gather(1, self._shares[:, 1:, None].expand(-1, -1, batch)), 1)
-        pushes = pushes if self.signature.one_of else pushes.diff(dim=1)
-        total = truths.new_zeros(atoms // pushes.shape[1] + 1, *pushes.shape[1:])
-        total = total.index_add(0, self._shares[:, 0] + 1, pushes)
-        return total[1:].flatten(0, 1).T.reshape(truths.shape)
+    def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
+        rows = Ragged(self.literals + atoms.flat[0], self.lengths)
+        into.require(rows, self.at_least, self.at_most, binding={"number": np.argsort(self.order)})
+        return True
 
     def _tables(self, positive: Tensor, negative: Tensor, padding: float) -> list[Tensor]:
         """Each literal's value, in tables ``[slots, groups, B]``."""

@@ -59,11 +59,7 @@ class Frame:
         """Give each group of paired variables a new axis."""
         axes, added = dict(self.axes), []
         for group in groups:
-            sizes = {name: self.sorts[name].size for name in group}
-            if len(set(sizes.values())) > 1:
-                listed = ", ".join(f"{name} has {size}" for name, size in sizes.items())
-                raise GroundingError(f"paired variables need equally many values, but {listed}")
-            added.append(builder.axis(sizes[group[0]]))
+            added.append(builder.axis(require_equal_sizes(group, self.sorts)))
             axes.update(dict.fromkeys(group, added[-1]))
         return replace(self, axes=axes), added
 
@@ -78,3 +74,12 @@ class Frame:
         earlier = {old: builder.move(value, moves) for old, value in self.moves.items()}
         masks = tuple(builder.move(mask, moves) for mask in self.masks)
         return replace(self, moves=earlier | moves, masks=masks)
+
+
+def require_equal_sizes(paired: Sequence[str], sorts: Mapping[str, Sort]) -> int:
+    """How many values some paired variables take."""
+    sizes = {name: sorts[name].size for name in paired}
+    if len(set(sizes.values())) > 1:
+        listed = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+        raise GroundingError(f"paired variables need equally many values, but {listed}")
+    return sizes[paired[0]]

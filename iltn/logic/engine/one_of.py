@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import torch
@@ -38,15 +38,22 @@ class OneValue(Constraint):
         return first.removesuffix("0)") + "_)"
 
 
-def one_of_rules(crisp: Planner, rules: Mapping[str, Formula | Constraint]) -> dict[str, OneValue]:
-    """A rule for each table that is declared one-of."""
+def one_of_rules(
+    crisp: Planner, rules: Mapping[str, Formula | Constraint], unknown: Collection[str] = ()
+) -> dict[str, OneValue]:
+    """A rule for each table that is declared one-of, but for the ``unknown`` ones."""
     reader, layout = crisp.reader, crisp.reader.layout
     found = {}
     for name, declared in layout.vocabulary.predicates.items():
-        if declared.one_of and layout.is_table(name) and all(shape := layout.sample_shape(name)):
+        if (
+            declared.one_of
+            and name not in unknown
+            and layout.is_table(name)
+            and all(shape := layout.sample_shape(name))
+        ):
             table = reader.source(name)
             if name in guarded_predicates(rules):
-                read = variables_read(crisp, rules, name)
+                read = variables_read(crisp, rules, name, unknown)
                 table = reader.do(_with_valid_padding, table, read, layout.reading(name).scale)
             found[f"{name} is one-of"] = OneValue(Signature(name, shape, one_of=True), table)
     return found

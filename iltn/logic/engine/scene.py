@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,21 +10,19 @@ from torch import Tensor
 
 from ..algebra.semantics import Semantics
 from ..constraints.constraint import Constraint
-from ..syntax.formulas import Atom, Formula
+from ..syntax.formulas import Formula
 from ..syntax.names import suggestion
-from ..vocabulary import Vocabulary, naming, slots
+from ..vocabulary import Vocabulary, naming
 from . import calls
-from .clauses import fixed_clause
 from .frames import Frame
 from .inputs import Inputs
 from .layout import Layout
-from .padding import variables_read
 from .plain import Evaluator
 from .planner import Planner
 from .plans import program_for
 from .program import Ref, steps_behind
 from .reader import Reader
-from .values import Axis, Value
+from .values import Axis
 
 
 class TruthTable(NamedTuple):
@@ -66,19 +64,6 @@ class Scene:
         if not isinstance(rule, Formula):
             raise KeyError(f"no formula is called {name!r}{suggestion(name, self.rules)}")
         return RuleScene(self, name, rule)
-
-    def fixed_clause(self, name: str) -> list[tuple[str, int]] | None:
-        """A rule's literals, each ``(predicate, flat index, positive)``, if it is just a clause."""
-        rule = self.rules[name]
-        with naming(name):
-            return fixed_clause(self.layout, rule) if isinstance(rule, Formula) else None
-
-    def variables_read(self, name: str, unknown: Collection[str]) -> Tensor:
-        """Which variables ``[*batch, *shape]`` of a table the guards let some rule read."""
-        read: Tensor = self.compute(
-            [variables_read(self.planner.crisp, self.rules, name, unknown)]
-        )[0]
-        return read
 
     def compute(self, outputs: Sequence[Any]) -> list[Any]:
         """Run recorded steps, and keep what the groundings' own code has returned."""
@@ -130,33 +115,6 @@ class RuleScene:
         table = table if crisp else reader.do(planner.semantics.decode, table)
         return reader.unless_undefined(table, len(axes))
 
-    def positions(self, atom: Atom) -> tuple[tuple[str, ...], Tensor]:
-        """An atom's free variables, and its flat indices ``[*sizes]`` into one sample's tensor.
-
-        If an argument depends on a batched tensor, the indices have the batch axes in front.
-        """
-        reader, layout = self.scene.reader, self.scene.layout
-        with naming(self.name):
-            fixed = layout.fixed_index(atom)
-        if fixed is not None:
-            return (), torch.tensor(fixed)
-        frame, axes = self._open(atom)
-        flat = Value(reader.constant(0))
-        with naming(self.name):
-            for slot, term in slots(atom):
-                index, size = reader.index(slot, term, frame), layout.slot_size(slot)
-                if size is None:
-                    raise ValueError(f"{atom.predicate} needs a tensor or a declared shape")
-                flat = reader.pointwise(_next_digit, flat, size, index)
-        batch = reader.batch if set(reader.batch) & set(flat.axes) else ()
-        return atom.free_variables, self.scene.compute([reader.expand(flat, [*batch, *axes]).data])[
-            0
-        ]
-
     def _open(self, formula: Formula) -> tuple[Frame, list[Axis]]:
         self.scene.reader.rule = self.name
         return Frame(self.sorts).bind(self.scene.reader, [[v] for v in formula.free_variables])
-
-
-def _next_digit(flat: Tensor, radix: int, digit: Tensor | int) -> Tensor:
-    return flat * radix + digit

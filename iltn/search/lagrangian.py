@@ -1,4 +1,4 @@
-"""Prices on the counting rules, which tell search far sooner what an answer must cost.
+"""A Lagrangian bound on the counting rules, which tells search far sooner what an answer must cost.
 
 Let atoms be fractions, and finding the best answer is a linear program. Its solution guides
 search, and its dual puts a price on each group. Any prices give a true bound, so a few hundred
@@ -11,27 +11,27 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .costs import ROUNDING, Costs, Evidence, lanes_of
-from .groups import Limits
-from .layout import FALSE, TRUE
+from ..logic.constraints.cardinality import Cardinality, PartialAssignment
+from .bounds import ROUNDING, Costs, Evidence, lanes_of
 
+TRUE, FALSE = 0, 1
 ITERATIONS = 300
 # Greater regrets are as good as hard here, and would set the scale of the steps.
 _FIRM = 50.0
 
 
-class Priced(Evidence):
-    """The evidence of ``samples``, whose hard clues are the pair ``roots``, with prices added."""
+class Lagrangian(Evidence):
+    """The evidence of ``samples``, whose hard clues are the table ``roots``, with prices added."""
 
-    likeliest_is_best = False
-
-    def __init__(self, evidence: Evidence, limits: Limits, roots: Tensor, samples: Tensor) -> None:
-        self.layout, self._limits, self._plain = evidence.layout, limits, evidence
-        self.weighted, self.any = evidence.weighted, True
+    def __init__(
+        self, evidence: Evidence, limits: Cardinality, roots: Tensor, samples: Tensor
+    ) -> None:
+        self.atoms, self._limits, self._plain = evidence.atoms, limits, evidence
+        self.weighted, self.any, self.likeliest_is_best = evidence.weighted, True, False
         self._row = samples.new_zeros(len(self.weighted))
         self._row[samples] = torch.arange(len(samples), device=samples.device)
 
-        atoms, regret = self.layout.atoms, evidence.regret(samples)
+        atoms, regret = self.atoms.count, evidence.regret(samples)
         leaning = (regret[TRUE] - regret[FALSE]) / 4
         costs = pad(
             (regret[FALSE] - regret[TRUE]).clamp(-_FIRM, _FIRM), (0, 0, 0, roots.shape[1] - atoms)
@@ -43,11 +43,11 @@ class Priced(Evidence):
         if_true = charged[TRUE] - charged[FALSE]
         regret[FALSE] += if_true[:atoms]
         on_facts = (if_true * roots[TRUE])[atoms:].sum(0)
-        self._base = charged[FALSE].sum(0) + on_facts - (prices * limits.bound).sum(0)
+        self._base = charged[FALSE].sum(0) + on_facts - (prices * limits.bounds).sum(0)
         # These terms cancel, so the bound gives up what their rounding may have added.
-        self._base -= ROUNDING * (charged.sum((0, 1)) + (prices * limits.bound.abs()).sum(0)) / 8
+        self._base -= ROUNDING * (charged.sum((0, 1)) + (prices * limits.bounds.abs()).sum(0)) / 8
         self._rows, self._prices = regret.flatten(0, 1).T.contiguous(), prices.T.contiguous()
-        guide = self.layout.map(torch.log, torch.logit, truths[:atoms].clamp(1e-3, 1 - 1e-3))
+        guide = self.atoms.map(torch.log, torch.logit, truths[:atoms].clamp(1e-3, 1 - 1e-3))
         # The evidence settles what the fractions leave in doubt, and no more.
         self._guide = (guide / 3 + leaning.tanh()).T.contiguous()
 
@@ -60,13 +60,13 @@ class Priced(Evidence):
     def beats(self, sample: int, node: bytes, answer: bytes) -> bool:
         return self._plain.beats(sample, node, answer)
 
-    def costs(self, decided: Tensor, samples: Tensor) -> Costs:
+    def costs(self, assignment: PartialAssignment, samples: Tensor) -> Costs:
         rows, limits = self._row[samples], self._limits
-        room = (limits.bound - limits.count(1 - decided.flip(0).flatten(0, 1))).relu_()
+        room = (limits.bounds - limits.count(assignment.possible().literals)).relu_()
         base = self._base[rows] + (lanes_of(self._prices, rows) * room).sum(0)
         return Tighter(
-            Costs(self.layout, self.regret(samples), decided, base),
-            self._plain.costs(decided, samples),
+            Costs(self.atoms, self.regret(samples), assignment, base),
+            self._plain.costs(assignment, samples),
         )
 
 
@@ -76,12 +76,12 @@ class Tighter(Costs):
     def __init__(self, first: Costs, second: Costs) -> None:
         self._both, self.bound = (first, second), torch.maximum(first.bound, second.bound)
 
-    def rule_out(self, decided: Tensor, slack: Tensor) -> None:
+    def prune(self, assignment: PartialAssignment, slack: Tensor) -> None:
         for costs in self._both:
-            costs.rule_out(decided, slack + (self.bound - costs.bound))
+            costs.prune(assignment, slack + (self.bound - costs.bound))
 
 
-def _relax(limits: Limits, costs: Tensor, roots: Tensor) -> tuple[Tensor, Tensor]:
+def _relax(limits: Cardinality, costs: Tensor, roots: Tensor) -> tuple[Tensor, Tensor]:
     """The cheapest fractions ``[atoms, B]`` within the limits, and prices ``[groups, B]``."""
     atoms, count = len(costs), limits.count
     scale = 0.5 * costs.abs().sum(0) / costs.abs().sign().sum(0).clamp(min=1)
@@ -95,6 +95,6 @@ def _relax(limits: Limits, costs: Tensor, roots: Tensor) -> tuple[Tensor, Tensor
         slope = (charged[:atoms] - charged[atoms:]).add_(costs)
         moved = truths.addcmul(slope, truth_step, value=-1).clamp_(lowest, highest)
         ahead = truths.lerp(moved, 2.0)
-        excess = count(torch.cat([ahead, 1 - ahead])).sub_(limits.bound)
+        excess = count(torch.cat([ahead, 1 - ahead])).sub_(limits.bounds)
         truths, prices = moved, prices.addcmul_(excess, price_step).relu_()
     return truths, prices

@@ -7,18 +7,20 @@ from typing import Any, Final
 
 import numpy as np
 import torch
-from torch import Tensor
+
+from ..logic.constraints.cardinality import PartialAssignment
 
 #: An atom, the value to try for it, and the belief in that value.
 Guess = tuple[int, bool, float]
 #: The guesses made since some bytes were written: empty, or ``(atom, value, earlier ones)``.
 Chain = tuple[Any, ...]
-#: A partial answer: its bound, how surprising its guesses are, an ancestor's bytes, and a chain.
+#: A partial answer: its bound, the negative log-probability of its guesses, an ancestor's bytes,
+#: and a chain.
 #: Nodes sort by the order in which they should be tried. Most never are, so they share bytes; and
 #: they are plain tuples, which the garbage collector does not keep going over.
 Node = tuple[float, float, bytes, Chain]
 BOUND: Final = 0
-SURPRISE: Final = 1
+NEG_LOG_PROB: Final = 1
 
 
 def signs_of(node: Node) -> bytes | bytearray:
@@ -32,18 +34,23 @@ def signs_of(node: Node) -> bytes | bytearray:
     return signs
 
 
-def pack(decided: Tensor) -> list[bytes]:
-    """The bytes of each lane of a pair."""
-    signs = torch.sub(*decided.unbind()).T.to(torch.int8, memory_format=torch.contiguous_format)
+def pack(assignment: PartialAssignment) -> list[bytes]:
+    """The bytes of each lane."""
+    signs = (assignment.true - assignment.false).T.to(
+        torch.int8, memory_format=torch.contiguous_format
+    )
     return signs.cpu().numpy().view(f"V{signs.shape[1]}").ravel().tolist()  # type: ignore[no-any-return]
 
 
-def unpack(nodes: Sequence[bytes | bytearray], atoms: int, device: torch.device) -> Tensor:
-    """The pair with a lane for each node."""
+def unpack(
+    nodes: Sequence[bytes | bytearray], atoms: int, device: torch.device
+) -> PartialAssignment:
+    """The assignment with a lane for each node."""
     rows = np.frombuffer(bytearray().join(nodes), dtype=np.int8).reshape(len(nodes), atoms)
     # NumPy transposes bytes faster than torch does, but a device is faster still.
     signs = torch.from_numpy(rows.T.copy() if device.type == "cpu" else rows.T).to(device)
-    pair = torch.empty(2, atoms, len(nodes), dtype=torch.float32, device=device)
-    true, false = pair.unbind()
-    torch.neg(true.copy_(signs), out=false)
-    return pair.relu_()
+    table = torch.empty(2, atoms, len(nodes), dtype=torch.float32, device=device)
+    assignment = PartialAssignment(table)
+    torch.neg(assignment.true.copy_(signs), out=assignment.false)
+    table.relu_()
+    return assignment

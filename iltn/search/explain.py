@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from ..logic import Domain, Predicate
+from .branching import Brancher
 from .frontier import Effort, Frontier
-from .guess import Guesser
-from .layout import FALSE, TRUE, Layout
-from .network import Network
 from .nodes import pack
-from .results import Status
+from .solution import Status
 
 
 class Event(NamedTuple):
@@ -36,12 +32,12 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """What was deduced and guessed for one sample. Print it, or read its ``events``.
+    """What was propagated and guessed for one sample. Print it, or read its ``events``.
 
     Attributes:
         events: Each atom that the input left open and the reasoner decided, in order.
         status: How the search ended.
-        broken: The rule that deduction alone showed cannot hold, if there is one.
+        broken: The rule that propagation alone showed cannot hold, if there is one.
     """
 
     events: tuple[Event, ...]
@@ -71,63 +67,49 @@ class Explanation:
         return "\n".join([*(f"{head} {', '.join(atoms)}" for head, atoms in lines.items()), ending])
 
 
-def replay(
-    guesser: Guesser, effort: Effort, roots: Tensor, status: Status, answer: Tensor
-) -> Explanation:
-    """Deduce until nothing moves, guess as search does, and let ``answer [atoms]`` settle it."""
-    problem, decided = guesser.problem, roots.clone()
-    predicates = problem.kb.open_predicates
-    alone = [
-        (
-            rule.name,
-            replace(problem, network=Network([rule], problem.network.atoms, decided.device)),
-        )
-        for rule in problem.network.rules
-    ]
+def replay(brancher: Brancher, effort: Effort, status: Status, answer: Tensor) -> Explanation:
+    """Propagate until nothing moves, guess as search does, and follow ``answer [atoms]``."""
+    program, instances = brancher.grounded.program, brancher.grounded.instances
+    atoms, assignment = program.atoms, brancher.roots.clone()
+    own, gates = (
+        assignment.table[:, : atoms.count],
+        assignment.table[:, atoms.count + program.given :],
+    )
+    rules = list(brancher.propagator.by_rule())
 
     def changes(before: Tensor, step: int, rule: str | None) -> Iterator[Event]:
-        for side, atom, _ in (decided - before)[:, : len(answer)].nonzero().tolist():
-            yield Event(step, rule, _atom_name(problem.layout, predicates, atom), side == TRUE)
+        for negated, atom, _ in (own - before).nonzero().tolist():
+            yield Event(step, rule, atoms.name(atom), not negated)
 
     events: list[Event] = []
-    dive = Frontier(0, pack(roots)[0], guesser.evidence.any, effort)
+    dive = Frontier(0, pack(assignment)[0], atoms.count, brancher.evidence.any, effort)
     step = 0
     while True:
         step, known = step + 1, len(events)
-        for name, rule in alone:
-            before = decided.clone()
-            rule.eliminate(decided)
-            if rule.broken(decided).item():
+        for name, rule in rules:
+            before = own.clone()
+            gates.zero_()  # Rules share gates, and each must answer only for what it forces itself.
+            rule.propagate(assignment, instances)
+            if rule.conflicts(assignment).item():
                 return Explanation(tuple(events), status, name)
             events += changes(before, step, name)
         if len(events) > known:
             continue
-        open_atoms = problem.network.atoms - int(decided.sum())
+        open_atoms = atoms.count - int(own.sum())
         if status != Status.SOLVED or not open_atoms:
             return Explanation(tuple(events), status)
-        samples = torch.zeros(1, dtype=torch.long, device=decided.device)
-        choice, _, valid = guesser.guess(decided, samples, [dive.aim(open_atoms)])
+        samples = torch.zeros(1, dtype=torch.long, device=own.device)
+        choice, _, valid = brancher.guess(assignment, samples, [dive.aim(open_atoms)])
         if choice is None or valid[0]:
-            before = decided.clone()
-            decided[TRUE, : len(answer), 0], decided[FALSE, : len(answer), 0] = answer, ~answer
+            before = own.clone()
+            own[..., 0] = torch.stack([answer, ~answer])
             events += changes(before, step, None)
             continue
         for atom, value, _ in choice.guesses()[0]:
-            right, name = bool(answer[atom]), _atom_name(problem.layout, predicates, atom)
-            decided[TRUE if right else FALSE, atom] = 1
-            events.append(Event(step, None, name, right, retracted=right != value))
+            right = bool(answer[atom])
+            own[int(not right), atom] = 1
+            events.append(Event(step, None, atoms.name(atom), right, retracted=right != value))
             if right != value:
                 dive.dead_end()
                 break
             dive.guessed += 1
-
-
-def _atom_name(layout: Layout, predicates: Mapping[str, Predicate], atom: int) -> str:
-    """An atom as rule text, with members by name where they have one."""
-    name = next(name for name, (_, end) in layout.spans.items() if atom < end)
-    places = np.unravel_index(atom - layout.spans[name][0], layout.signatures[name].shape)
-    arguments = [
-        domain.members[place] if isinstance(domain, Domain) and domain.members else str(place)
-        for domain, place in zip(predicates[name].domains, places, strict=True)
-    ]
-    return f"{name}({', '.join(arguments)})" if arguments else name

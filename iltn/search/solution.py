@@ -1,4 +1,4 @@
-"""What the reasoner returns."""
+"""What search returns."""
 
 from __future__ import annotations
 
@@ -7,18 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-
-
-class Trace(NamedTuple):
-    """The beliefs after each step of :meth:`Reasoner.forward <iltn.Reasoner.forward>`."""
-
-    logits: Any
-    """``[steps, *batch, *shape]``: log-probabilities for a one-of predicate, and log-odds for any
-    other. A dictionary of such tensors if the input was one."""
-    halt_logits: Tensor
-    """``[steps, *batch]``: the halting head's output. Above zero means stop."""
-    steps: Tensor
-    """``[*batch]``: how many steps each sample takes before it halts."""
 
 
 class Status(enum.IntEnum):

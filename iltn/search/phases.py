@@ -1,4 +1,4 @@
-"""The phases of ``solve``: deduction on the device, search, and search again with prices."""
+"""The phases of ``solve``: propagation, search, and search again with a Lagrangian bound."""
 
 from __future__ import annotations
 
@@ -8,36 +8,36 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
+from ..logic.constraints.cardinality import PartialAssignment
+from ..logic.constraints.literals import Indices, Mask
+from .branching import Brancher
 from .frontier import Effort, Frontier
-from .guess import Guesser
-from .incidence import Indices, Mask
+from .lagrangian import Lagrangian
 from .lanes import Lanes, as_tensor
 from .nodes import pack, unpack
-from .relaxation import Priced
 
-# Prices cost about this many steps, so a sample with evidence first gets as many without them.
-UNPRICED_STEPS = 64
+# A Lagrangian bound costs about this many steps, so a sample first gets as many without one.
+PLAIN_STEPS = 64
 
 Progress = Callable[[int], object] | None
 
 
 class Outcome(NamedTuple):
-    """The pair of each sample's answer, or of what it knows without one, and then ``[B]`` each."""
+    """Each sample's answer, or what it knows without one, and then ``[B]`` each."""
 
-    decided: Tensor
+    assignment: PartialAssignment
     found: Mask
     exhausted: Mask
     retractions: Indices
     steps: Indices
 
 
-def search(guesser: Guesser, roots: Tensor, effort: Effort, progress: Progress) -> Outcome:
-    """Run every sample's search to its end. ``roots`` is the pair of hard clues."""
-    lanes = Lanes(guesser)
-    decided, found, steps = lanes.deduce(roots, effort.budget)
-    outcome = Outcome(decided, found, found.copy(), np.zeros_like(steps), steps)
+def search(brancher: Brancher, effort: Effort, progress: Progress) -> Outcome:
+    """Run every sample's search to its end."""
+    lanes, roots = Lanes(brancher), brancher.roots.table
+    assignment, found, steps = lanes.propagate_roots(effort.budget)
+    outcome = Outcome(assignment, found, found.copy(), np.zeros_like(steps), steps)
     if progress is not None and found.any():
         progress(int(found.sum()))
     if found.all():
@@ -45,9 +45,14 @@ def search(guesser: Guesser, roots: Tensor, effort: Effort, progress: Progress) 
 
     left = np.flatnonzero(~found)
     columns = as_tensor(left, roots.device) if found.any() else slice(None)
-    starts = zip(left.tolist(), pack(decided[..., columns]), steps[left].tolist(), strict=True)
+    starts = zip(
+        left.tolist(),
+        pack(PartialAssignment(assignment.table[..., columns])),
+        steps[left].tolist(),
+        strict=True,
+    )
     answers, records = {}, {}
-    for frontier in _finished(guesser, lanes, roots, starts, effort):
+    for frontier in _finished(brancher, lanes, starts, effort):
         answers[frontier.sample] = frontier.answer
         records[frontier.sample] = (
             frontier.cost < math.inf,
@@ -61,24 +66,27 @@ def search(guesser: Guesser, roots: Tensor, effort: Effort, progress: Progress) 
         column[list(records)] = values
     answered = unpack([answers[sample] for sample in left.tolist()], roots.shape[1], roots.device)
     if isinstance(columns, slice):
-        return outcome._replace(decided=answered)
-    decided[..., columns] = answered
+        return outcome._replace(assignment=answered)
+    assignment.table[..., columns] = answered.table
     return outcome
 
 
 def _finished(
-    guesser: Guesser,
+    brancher: Brancher,
     lanes: Lanes,
-    roots: Tensor,
     starts: Iterable[tuple[int, bytes, int]],
     effort: Effort,
 ) -> Iterator[Frontier]:
     """Each sample's frontier as its search ends, from its number, its node and its steps so far."""
-    weighted, brief = guesser.evidence.weighted, effort
-    if effort.search and effort.guess and effort.budget > UNPRICED_STEPS:
-        brief = replace(effort, budget=UNPRICED_STEPS)
+    weighted, brief, roots = brancher.evidence.weighted, effort, brancher.roots.table
+    program, atoms = brancher.grounded.program, brancher.atoms.count
+    linear = brancher.propagator.size == atoms + program.given
+    if linear and effort.search and effort.guess and effort.budget > PLAIN_STEPS:
+        brief = replace(effort, budget=PLAIN_STEPS)
     fresh = (
-        Frontier(sample, root, weighted[sample], brief if weighted[sample] else effort, steps)
+        Frontier(
+            sample, root, atoms, weighted[sample], brief if weighted[sample] else effort, steps
+        )
         for sample, root, steps in starts
     )
     unproved = []
@@ -89,6 +97,6 @@ def _finished(
             yield frontier
     if unproved:
         samples = as_tensor([frontier.sample for frontier in unproved], roots.device)
-        limits = guesser.problem.network.limits
-        priced = Priced(guesser.evidence, limits, roots[..., samples], samples)
-        yield from Lanes(replace(guesser, evidence=priced)).run(unproved)
+        limits = brancher.propagator.counts
+        priced = Lagrangian(brancher.evidence, limits, roots[..., samples], samples)
+        yield from Lanes(replace(brancher, evidence=priced)).run(unproved)

@@ -13,70 +13,66 @@ from torch import Tensor
 
 from ..logic import KnowledgeBase, Logits, Predicate, Signature
 from ..logic.constraints.constraint import flat_batch
-from ..logic.devices import moved_to
-from ..logic.engine.padding import guarded_predicates
-from ..logic.groundings import unwrap
+from ..logic.engine.padding import guarded_predicates, variables_read
+from ..logic.engine.scene import Scene
 from ..logic.modes import host_may_look
 from ..logic.syntax.names import suggestion
-from .given import Given, GivenBatch, source, with_source
-from .layout import Layout
+from .atoms import Atoms
+from .givens import Given, Givens, batch_axes, gathered, source, with_source
 
 Beliefs = Tensor | Mapping[str, Tensor]
 
 
-class Inputs:
-    """Each of ``tensors`` is ``[B, ...]``."""
+class Batch:
+    """Each of ``tensors`` is ``[B, ...]``. ``predicates`` are those that the rules leave open."""
 
     def __init__(
         self,
-        logits: Beliefs,
-        given: Given,
+        kb: KnowledgeBase,
         predicates: Mapping[str, Predicate],
-        ranks: Mapping[str, int],
+        logits: Beliefs,
+        given: Given | Givens,
     ) -> None:
-        self._named = isinstance(logits, Mapping)
-        named = _by_name(predicates, logits, given)
+        self._kb, self._named = kb, isinstance(logits, Mapping)
+        named = _by_name(
+            predicates, logits, given.everything if isinstance(given, Givens) else given
+        )
         tensors = {name: _plain(logits) for name, logits in named.items()}
-        self.layout = Layout(
-            [_signature(predicates[name], tensor) for name, tensor in tensors.items()]
-        )
-        self.device = next(iter(tensors.values())).device
-        given = {name: _placed(name, value, self.device) for name, value in given.items()}
-        batches = {}
-        for name, value in {**tensors, **given}.items():
-            held = source(value)
-            if name in ranks and isinstance(held, Tensor) and held.dim() > ranks[name]:
-                batches[name] = held.shape[: held.dim() - ranks[name]]
-        self.batch_shape = _broadcast(batches)
-        self.size = math.prod(self.batch_shape)
-        batched = {
-            name: with_source(value, flat_batch(source(value), self.batch_shape, ranks[name]))
-            for name, value in given.items()
-            if name in batches
-        }
-        self.given = GivenBatch({**given, **batched}, tuple(batched))
-        self.tensors = {
-            name: flat_batch(tensor, self.batch_shape, ranks[name])
-            for name, tensor in tensors.items()
-        }
-        self.dtype = functools.reduce(
-            torch.promote_types, [tensor.dtype for tensor in tensors.values()]
-        )
+        signatures = [_signature(predicates[name], tensor) for name, tensor in tensors.items()]
+        self.atoms, self.device = Atoms(signatures, predicates), next(iter(tensors.values())).device
+        self.dtype = functools.reduce(torch.promote_types, [t.dtype for t in tensors.values()])
+        ranks = {name: predicates[name].arity for name in tensors}
+        own = {name: tuple(t.shape[: t.dim() - ranks[name]]) for name, t in tensors.items()}
+        if isinstance(given, Givens):
+            self.given, self.shape = given, _broadcast({**own, "the problem": given.batch_shape})
+        else:
+            facts = gathered(kb, given, self.device)
+            batches = batch_axes(kb, facts)
+            self.shape = _broadcast(own | batches)
+            for name, axes in batches.items():
+                tensor = source(facts[name])
+                flat = flat_batch(tensor, self.shape, tensor.dim() - len(axes))
+                facts[name] = with_source(facts[name], flat)
+            self.given = Givens(facts, tuple(batches), self.shape if batches else ())
+        self.size = math.prod(self.shape)
+        self.tensors = {name: flat_batch(t, self.shape, ranks[name]) for name, t in tensors.items()}
 
-    def logits(self, samples: slice = slice(None)) -> Tensor:
+    def logits(self, samples: slice | Tensor = slice(None)) -> Tensor:
         """``[atoms, B]``, in at least float32."""
-        rows = self.layout.pack({name: tensor[samples] for name, tensor in self.tensors.items()})
+        rows = self.atoms.pack({name: tensor[samples] for name, tensor in self.tensors.items()})
         return rows.to(torch.promote_types(self.dtype, torch.float32))
 
-    def refuse_nan(self, kb: KnowledgeBase) -> None:
+    def refuse_nan(self) -> None:
         """This waits for the device, so it is done once a call and never inside a step."""
         if not host_may_look(self.device):
             return
         for name, tensor in self.tensors.items():
             if tensor.numel() and math.isnan(tensor.detach().amax()):
                 faults = tensor.isnan()
-                if (padding := padding_of(kb, self.layout, self.given, self.logits())) is not None:
-                    faults &= ~self.layout.unpack(padding)[name]
+                blanks = {name: torch.zeros_like(t) for name, t in self.tensors.items()}
+                scene = self._kb.scene(**blanks, **self.given.groundings)
+                if (padding := padding_of(scene, self.atoms, self.device)) is not None:
+                    faults &= ~self.atoms.unpack(padding)[name]
                 for sample, *atom in faults.nonzero()[:1].tolist():
                     raise ValueError(
                         f"the logits of {name} have a NaN, at {atom} in sample {sample}"
@@ -88,9 +84,9 @@ class Inputs:
         return shaped if self._named else next(iter(shaped.values()))
 
     def unflatten(self, tensor: Tensor, axis: int = 0) -> Tensor:
-        if len(self.batch_shape) == 1:
+        if len(self.shape) == 1:
             return tensor
-        return tensor.reshape((*tensor.shape[:axis], *self.batch_shape, *tensor.shape[axis + 1 :]))
+        return tensor.reshape((*tensor.shape[:axis], *self.shape, *tensor.shape[axis + 1 :]))
 
 
 def _by_name(
@@ -121,25 +117,21 @@ def _by_name(
     return {name: logits[name] for name in missing}
 
 
-def padding_of(kb: KnowledgeBase, layout: Layout, given: GivenBatch, like: Tensor) -> Tensor | None:
-    """Booleans ``[atoms, B]``: the atoms that the guards keep from every rule, if any may be."""
-    guarded = guarded_predicates(kb.rules).intersection(layout.signatures)
+def padding_of(scene: Scene, atoms: Atoms, device: torch.device) -> Tensor | None:
+    """Booleans ``[atoms, B or 1]``: the atoms that guards keep from every rule, if any may be."""
+    guarded = guarded_predicates(scene.rules).intersection(atoms.signatures)
     if not guarded:
         return None
-    scene = kb.scene(**layout.unpack(torch.zeros_like(like)), **given.groundings)
-    unread = layout.unpack(torch.zeros_like(like, dtype=torch.bool))
-    for name in guarded:
-        read = scene.variables_read(name, layout.signatures)
-        unread[name] = ~(read[..., None] if layout.signatures[name].one_of else read).expand_as(
-            unread[name]
+    samples, unread = math.prod(scene.batch_shape), {}
+    for name, signature in atoms.signatures.items():
+        read = torch.ones((), dtype=torch.bool, device=device)
+        if name in guarded:
+            steps = variables_read(scene.planner.crisp, scene.rules, name, atoms.signatures)
+            (read,) = scene.compute([steps])
+        unread[name] = (~read[..., None] if signature.one_of else ~read).expand(
+            samples, *signature.shape
         )
-    return layout.pack(unread)
-
-
-def _placed(name: str, grounding: Any, device: torch.device) -> Any:
-    """A grounding with its list, array or tensor from the CPU on the device of the logits."""
-    held, _ = unwrap(name, grounding)
-    return with_source(grounding, moved_to(device, held)) if isinstance(held, Tensor) else grounding
+    return atoms.pack(unread)
 
 
 def _plain(logits: Any) -> Any:
@@ -168,8 +160,9 @@ def _signature(predicate: Predicate, logits: Tensor) -> Signature:
     return Signature(name, shape, predicate.one_of)
 
 
-def _broadcast(batches: Mapping[str, torch.Size]) -> tuple[int, ...]:
-    shapes = list(batches.values()) or [torch.Size()]
+def _broadcast(batches: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    batches = {name: shape for name, shape in batches.items() if shape}
+    shapes = list(batches.values()) or [()]
     if all(shape == shapes[0] for shape in shapes):
         return tuple(shapes[0])
     try:

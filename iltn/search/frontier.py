@@ -43,7 +43,7 @@ class Effort:
 
 
 class _Trial(NamedTuple):
-    """Several guesses at once, on which deduction has yet to finish, and their opposites."""
+    """Several guesses at once, on which propagation has yet to finish, and their opposites."""
 
     node: Node
     guesses: Sequence[Guess]
@@ -57,13 +57,13 @@ class Frontier:
     """
 
     def __init__(
-        self, sample: int, root: bytes, weighted: bool, effort: Effort, steps: int = 0
+        self, sample: int, root: bytes, atoms: int, weighted: bool, effort: Effort, steps: int = 0
     ) -> None:
         self.sample, self.root, self.weighted, self.effort = sample, root, weighted, effort
         self.dives: list[Node] = [(0.0, 0.0, root, ())]
         self.heap: list[Node] = []
         self.stack: list[Node] = []
-        self.room = min(OPEN_NODES, OPEN_BYTES // len(root))
+        self.atoms, self.room = atoms, min(OPEN_NODES, OPEN_BYTES // atoms)
         #: The best answer so far costs from ``least`` to ``cost``, for all that rounding tells.
         self.answer, self.least, self.cost = root, math.inf, math.inf
         self.steps, self.retractions = steps, 0
@@ -74,7 +74,7 @@ class Frontier:
 
     def restarted(self, effort: Effort) -> Frontier:
         """A search from the root again, that has this one's answer to beat."""
-        again = Frontier(self.sample, self.root, self.weighted, effort, self.steps)
+        again = Frontier(self.sample, self.root, self.atoms, self.weighted, effort, self.steps)
         again.retractions = self.retractions
         again.ended = 1
         if self.cost < math.inf:
@@ -85,7 +85,7 @@ class Frontier:
         """The nodes to work on next. There are none once the search is over."""
         nodes, self.dives = self.dives, []
         if self.ended and self.effort.search:
-            wanted = min(1 + 2 * self.ended, MOST_DIVES, max(DIVE_ATOMS // len(self.root), 1))
+            wanted = min(1 + 2 * self.ended, MOST_DIVES, max(DIVE_ATOMS // self.atoms, 1))
             while len(nodes) < wanted and (self.stack or self.heap):
                 node = self.stack.pop() if self.stack else heapq.heappop(self.heap)
                 if node[BOUND] < self.cost:
@@ -97,7 +97,7 @@ class Frontier:
         return nodes
 
     def stalled(self, signs: bytes) -> None:
-        """What deduction found before any guess stands in for an answer, until there is one."""
+        """What propagation found before any guess stands in for an answer, until there is one."""
         if self.answer is self.root and self.cost == math.inf:
             self.answer = signs
         if self._trial is not None:
@@ -108,12 +108,12 @@ class Frontier:
 
     def branch(self, node: Node, guesses: Sequence[Guess], opposite_bound: float) -> None:
         """Dive on with the guesses. The opposite of each, after those before it, stays open."""
-        (bound, surprise, signs, chain), opposites = node, []
+        (bound, neg_log_prob, signs, chain), opposites = node, []
         for atom, value, belief in guesses:
-            doubt = surprise - math.log1p(-belief)
+            doubt = neg_log_prob - math.log1p(-belief)
             opposites.append((max(opposite_bound, bound), doubt, signs, (atom, not value, chain)))
-            surprise, chain = surprise - math.log(belief), (atom, value, chain)
-        self.dives.append((bound, surprise, signs, chain))
+            neg_log_prob, chain = neg_log_prob - math.log(belief), (atom, value, chain)
+        self.dives.append((bound, neg_log_prob, signs, chain))
         if len(guesses) > 1:
             self._trial = _Trial(node, guesses, opposites)
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -10,40 +11,53 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .layout import FALSE, TRUE, Layout
+from ..ground.atoms import Atoms
+from ..ground.grounder import Grounded
+from ..logic.constraints.cardinality import PartialAssignment
 
-# A finite logit costs at most the first, so that it never ties with the second, "ruled out".
+# A finite logit costs at most the first, so it never ties with the second, a false value's.
 _MOST, _BARRED = 1e25, 1e32
-#: A sum of regrets is right to within this share of it. Closer calls are settled exactly.
+#: A sum of regrets is right to within this share of it. Closer calls are decided exactly.
 ROUNDING = 1e-5
 
 
 class Evidence:
     """Each sample's regrets: how far each value's log-probability is below its variable's best.
 
-    They form a pair like what is decided, with a value's regret in the row that would rule it out.
+    They are shaped like a partial assignment's table, with a value's regret in the row that would
+    make the value false.
+
+    Args:
+        likeliest_is_best: Whether a node's likeliest values, if valid, are its best answer.
     """
 
-    #: Whether a node's likeliest values are its best answer, should they be valid.
-    likeliest_is_best = True
-
-    def __init__(self, layout: Layout, logits: Tensor) -> None:
-        self.layout = layout
+    def __init__(self, atoms: Atoms, logits: Tensor, likeliest_is_best: bool = True) -> None:
+        self.atoms, self.likeliest_is_best = atoms, likeliest_is_best
         # Without finite evidence, every valid answer is as good as any other.
         self.weighted = [False] * logits.shape[1]
         finite = logits.nan_to_num(posinf=0, neginf=0)
         if finite.any():
             self._logits = finite.T.contiguous()
-            pair = logits.new_empty(2, *logits.shape)
-            pair[FALSE] = layout.map(lambda z: z.amax(1, keepdim=True) - z, torch.neg, logits)
-            pair[TRUE] = layout.map(torch.zeros_like, torch.clone, logits)
-            regret = pair.masked_fill_(logits.isinf(), 0).clamp_(0, _MOST).flatten(0, 1)
+            if_false = atoms.map(torch.zeros_like, torch.clone, logits)
+            if_true = atoms.map(lambda z: z.amax(1, keepdim=True) - z, torch.neg, logits)
+            both = torch.stack([if_false, if_true]).masked_fill_(logits.isinf(), 0)
+            regret = both.clamp_(0, _MOST).flatten(0, 1)
             self._rows, self.weighted = regret.T.contiguous(), (regret.sum(0) > 0).tolist()
         self.any = any(self.weighted)
 
+    @classmethod
+    def of(cls, grounded: Grounded, logits: Tensor) -> Evidence:
+        """A soft row counts as an atom whose logit is its cost."""
+        atoms, propagator = grounded.program.atoms, grounded.kernels.propagator
+        if not len(propagator.soft):
+            return cls(atoms, logits)
+        between = logits.new_zeros(grounded.program.size - atoms.count, logits.shape[1])
+        logits = torch.cat([logits, between, grounded.costs.index_select(0, propagator.soft)])
+        return cls(atoms.extended(propagator.size - atoms.count), logits, likeliest_is_best=False)
+
     def regret(self, samples: Tensor) -> Tensor:
         """``[2, atoms, lanes]``, for each lane's sample."""
-        return lanes_of(self._rows, samples).view(2, self.layout.atoms, len(samples))
+        return lanes_of(self._rows, samples).view(2, self.atoms.count, len(samples))
 
     def logits(self, samples: Tensor) -> Tensor:
         """Finite logits ``[atoms, lanes]`` for search to follow."""
@@ -60,7 +74,7 @@ class Evidence:
     def _best_logits(self, sample: int, node: bytes) -> NDArray[np.float64]:
         logits, signs = self._host_logits[sample], np.frombuffer(node, dtype=np.int8)
         best = []
-        for start, end, values in self.layout.blocks:
+        for start, end, values in self.atoms.blocks:
             if_true = np.where(signs[start:end] < 0, -np.inf, logits[start:end])
             if values:
                 best.append(if_true.reshape(-1, values).max(1))
@@ -72,18 +86,20 @@ class Evidence:
     def _host_logits(self) -> NDArray[np.float64]:
         return self._logits.cpu().double().numpy()
 
-    def costs(self, decided: Tensor, samples: Tensor) -> Costs:
-        return Costs(self.layout, self.regret(samples), decided)
+    def costs(self, assignment: PartialAssignment, samples: Tensor) -> Costs:
+        return Costs(self.atoms, self.regret(samples), assignment)
 
 
 class Costs:
     """The regrets of the values that are still possible, in each of a batch of nodes."""
 
     def __init__(
-        self, layout: Layout, regret: Tensor, decided: Tensor, base: Tensor | int = 0
+        self, atoms: Atoms, regret: Tensor, assignment: PartialAssignment, base: Tensor | int = 0
     ) -> None:
-        self._layout = layout
-        self._blocks = list(layout.by_value(regret.add(decided[:, : layout.atoms], alpha=_BARRED)))
+        self._atoms = atoms
+        self._blocks = list(
+            _by_value(atoms, regret.add(assignment.table[:, : atoms.count], alpha=_BARRED))
+        )
         self._least = [block.amin(0) for block in self._blocks]
         self.bound: Tensor = sum((least.sum(0) for least in self._least), base)  # type: ignore[assignment]
 
@@ -95,11 +111,22 @@ class Costs:
             total, count = total + gaps.sum((0, 1)), count + gaps.sign_().sum((0, 1))
         return 0.99 * total / count.clamp(min=1)
 
-    def rule_out(self, decided: Tensor, slack: Tensor) -> None:
-        """Rule out, in place, each value that costs ``slack [B]`` more than its variable's best."""
-        views = self._layout.by_value(decided)
+    def prune(self, assignment: PartialAssignment, slack: Tensor) -> None:
+        """Make false each value that costs ``slack [B]`` more than its variable's best."""
+        views = _by_value(self._atoms, assignment.table)
         for barred, block, least in zip(views, self._blocks, self._least, strict=True):
             barred.add_((block - least).sub_(slack).relu_()).sign_()
+
+
+def _by_value(atoms: Atoms, table: Tensor) -> Iterator[Tensor]:
+    """Views ``[values, variables, B]`` of a table: the rows that make each value false."""
+    for start, end, values in atoms.blocks:
+        if values:
+            yield (
+                table[1, start:end].unflatten(0, ((end - start) // values, values)).transpose(0, 1)
+            )
+        else:
+            yield table[:, start:end]
 
 
 def cost_range(cost: float) -> tuple[float, float]:

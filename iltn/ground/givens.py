@@ -1,0 +1,77 @@
+"""The given facts of a batch, some shared by all samples and some with a row for each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..logic import KnowledgeBase
+from ..logic.devices import moved_to
+from ..logic.engine.inputs import require_known
+from ..logic.groundings import Grounding, Reading, unwrap
+from .run_once import RunOnce
+
+Given = Mapping[str, Any]
+
+
+class Givens(NamedTuple):
+    """The tensors named in ``batched`` are ``[B, ...]``. Rows are only picked when asked for."""
+
+    everything: Given
+    batched: tuple[str, ...] = ()
+    #: The axes that were made one.
+    batch_shape: tuple[int, ...] = ()
+    selections: tuple[slice | Tensor, ...] = ()
+
+    def select(self, samples: slice | Tensor) -> Givens:
+        return self._replace(selections=(*self.selections, samples))
+
+    @property
+    def groundings(self) -> Given:
+        chosen = dict(self.everything)
+        for samples in self.selections:
+            for name in self.batched:
+                chosen[name] = with_source(chosen[name], source(chosen[name])[samples])
+        return chosen
+
+
+def gathered(kb: KnowledgeBase, given: Given, device: torch.device) -> dict[str, Any]:
+    """The groundings that the rules keep and those that are given, on the device of the logits."""
+    kept = {stored.name: (stored.source, stored.reading) for stored in kb.groundings.values()}
+    found = {}
+    for name, (held, reading) in (kept | {n: unwrap(n, g) for n, g in given.items()}).items():
+        require_known(name, kb.vocabulary)
+        if isinstance(held, Tensor):
+            held = moved_to(device, held)
+        elif callable(held) and kb.vocabulary.symbols[name].role in ("predicate", "function"):
+            held = held if getattr(held, "broadcasts", False) else RunOnce(held)
+        found[name] = Grounding(held, reading) if reading != Reading() else held
+    return found
+
+
+def batch_axes(kb: KnowledgeBase, given: Given) -> dict[str, tuple[int, ...]]:
+    """The batch axes of each given tensor that has some."""
+    symbols, shapes = kb.vocabulary.symbols, {}
+    tensors = {name: source(g) for name, g in given.items() if isinstance(source(g), Tensor)}
+    # Whether a constant is a batch or a vector depends on its uses, which the engine knows.
+    has_constants = any(symbols[name].role == "constant" for name in tensors)
+    layout = kb.scene(**given).layout if has_constants else None
+    for name, tensor in tensors.items():
+        role, rank = symbols[name]
+        if layout is not None:
+            shapes[name] = layout.batch_of(name)
+        elif role not in ("domain", "variable"):
+            shapes[name] = tuple(tensor.shape[: max(tensor.dim() - rank, 0)])
+    return {name: shape for name, shape in shapes.items() if shape}
+
+
+def source(grounding: Any) -> Any:
+    """What a wrapper such as ``Logits`` holds."""
+    return grounding.source if isinstance(grounding, Grounding) else grounding
+
+
+def with_source(grounding: Any, tensor: Tensor) -> Any:
+    return Grounding(tensor, grounding.reading) if isinstance(grounding, Grounding) else tensor

@@ -1,0 +1,129 @@
+"""What the given facts say at some bindings. The loss's own engine reads and joins them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from typing_extensions import override
+
+from ..logic import GroundingError, Product, Quantified, Term, Variable
+from ..logic.constraints.literals import Indices
+from ..logic.engine import calls
+from ..logic.engine.frames import Frame
+from ..logic.engine.layout import Sort
+from ..logic.engine.planner import Planner
+from ..logic.engine.program import Ref
+from ..logic.engine.scene import Scene
+from ..logic.engine.selection import join_facts, solve_for_variable
+from ..logic.engine.values import Axis, Value, union
+from ..logic.syntax.normal_form import Signed
+from ..logic.vocabulary import Slot
+from .bindings import Binder, Bindings, Matches, Scope
+
+
+class _MinMaxPlanner(Planner):
+    """Its quantifiers are the minimum and the maximum, so certain facts give certain truths."""
+
+    @override
+    def exponent(self, formula: Quantified) -> float:
+        return math.inf
+
+
+class Lookup:
+    """Reads the formulas and terms of one rule that have no open predicate.
+
+    Results are ``[rows, B]``, or ``[rows, 1]`` if nothing that they read has a batch.
+    """
+
+    def __init__(self, scene: Scene, sorts: Mapping[str, Sort]) -> None:
+        self._scene, self._reader, self.sorts = scene, scene.reader, sorts
+
+    def truths(
+        self, signed: Signed, scope: Scope, rows: Bindings, new: Sequence[Binder], crisp: bool
+    ) -> Tensor:
+        """A formula's truth at each row, with each binding of the new binders in turn."""
+        frame, axes = self._frame(scope, rows, new)
+        planner = self._scene.planner.crisp if crisp else _MinMaxPlanner(self._reader, Product(), 1)
+        return self._table(planner.signed(signed, frame), axes).flatten(0, len(new))
+
+    def joined(
+        self, signed: Signed, scope: Scope, rows: Bindings, new: Sequence[Binder]
+    ) -> Matches | None:
+        """Where a fact or an equation holds, if that can be found without trying every tuple."""
+        reader, (frame, axes) = self._reader, self._frame(scope, rows, new)
+        joined = join_facts(reader, signed, frame) or solve_for_variable(reader, signed, frame)
+        if joined is None or any(axis in joined.moves for axis in reader.batch):
+            return None
+        positions = [joined.at(axis) for axis in axes]
+        tables = [reader.expand(position, union(positions)).data for position in positions]
+        keys, *columns = (table.flatten().cpu().numpy() for table in self._computed(tables))
+        order = keys.argsort(kind="stable")
+        found = {b: b.column(column[order]) for b, column in zip(new, columns, strict=True)}
+        return Matches(rows, keys[order], found)
+
+    def numbers(self, term: Term, scope: Scope, rows: Bindings, what: str) -> Tensor:
+        """A bound or a cost, with 0 wherever the guards exclude it."""
+        frame, axes = self._frame(scope, rows)
+        table = self._table(self._reader.value(term, frame), axes)
+        if math.prod(table.shape[2:]) != 1:
+            raise GroundingError(f"{what} must be one number, got shape {list(table.shape[2:])}")
+        table = table.reshape(table.shape[:2])
+        if rows.active is None:
+            return table
+        active = rows.active if table.shape[1] > 1 else rows.active.any(1, keepdims=True)
+        return table.masked_fill(torch.from_numpy(~active).to(table.device), 0)
+
+    def positions(self, slot: Slot, term: Term, scope: Scope, rows: Bindings) -> Indices:
+        """An argument's position, or -1 where it has none and the guards exclude the row."""
+        layout = self._scene.layout
+        if isinstance(term, Variable) and not self.sorts[term.name].holds_indices:
+            return rows.columns[scope[term.name]][:, None]
+        if (fixed := layout.fixed_position(slot, term)) is not None:
+            return np.full((rows.count, 1), fixed, dtype=np.int32)
+        keys, which = rows.distinct(binders_of(term.free_variables, scope))
+        frame, axes = self._frame(scope, keys)
+        what, size = f"{term}, as an argument of {slot.symbol},", layout.slot_size(slot) or 0
+        table = self._table(self._reader.value(term, frame, rows=False), axes)
+        found = calls.as_index(table, 2, what, None, False).cpu().numpy()
+        outside = (found < 0) | (found >= size)
+        needed = outside if keys.active is None else outside & keys.active
+        for position in np.broadcast_to(found, needed.shape)[needed][:1]:
+            calls.require_position(int(position), what, size)
+        return np.where(outside, -1, found).astype(np.int32)[which]
+
+    def _frame(
+        self, scope: Scope, rows: Bindings, new: Sequence[Binder] = ()
+    ) -> tuple[Frame, list[Axis]]:
+        """The engine's form of the rows, and the axes of the rows and of the new binders."""
+        reader = self._reader
+        axes = {binder: reader.axis(binder.size) for binder in (*rows.columns, *new)}
+        frame = Frame(self.sorts, {name: axes[b] for name, b in scope.items() if b in axes})
+        columns = {axes[b]: column.astype(np.int64) for b, column in rows.columns.items()}
+        row_axis = next(iter(columns), None) or reader.axis(rows.count)
+        # A whole axis needs no gathering, and a network is then run on the very rows it was given.
+        if len(columns) > 1 or (
+            columns and not np.array_equal(columns[row_axis], np.arange(row_axis.about))
+        ):
+            frame = frame.moved(reader, {axis: torch.from_numpy(c) for axis, c in columns.items()})
+            row_axis = frame.at(row_axis).axes[0]
+        if rows.active is not None:
+            frame = frame.masked(Value(torch.from_numpy(rows.active.T), (*reader.batch, row_axis)))
+        return frame, [row_axis, *[axes[binder] for binder in new]]
+
+    def _table(self, value: Value, axes: Sequence[Axis]) -> Tensor:
+        batch = [axis for axis in self._reader.batch if axis in value.axes]
+        (table,) = self._computed([self._reader.expand(value, [*axes, *batch]).data])
+        return table if batch else table.unsqueeze(len(axes))
+
+    def _computed(self, steps: list[Any]) -> list[Tensor]:
+        """Constants stay on the CPU, where they can be read whatever the device."""
+        return self._scene.compute(steps) if any(isinstance(s, Ref) for s in steps) else steps
+
+
+def binders_of(names: Iterable[str], scope: Scope) -> list[Binder]:
+    return list(dict.fromkeys(scope[name] for name in names))

@@ -1,0 +1,256 @@
+"""The reasoner as a module: its stages, its inputs and its results."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..ground.batch import Batch, Beliefs
+from ..ground.givens import Given
+from ..ground.grounder import Grounded, Grounder
+from ..logic import KnowledgeBase
+from ..logic.devices import full_precision
+from ..search import Explanation, Solution
+from ..search.frontier import Effort
+from ..search.solver import Solver, checked_answer
+from .commit import Commit
+from .halt import Halt
+from .loop import RefineAndCommit, Step, checkpointed, iterate, to_first_order
+from .problem import Problem, PropagatedProblem
+from .refine import GradientRefine, Refine
+from .trace import Trace
+
+
+class Reasoner(nn.Module):
+    """A layer that moves a network's beliefs towards the rules, and can run to a checked answer.
+
+    >>> import iltn
+    >>> reasoner = Reasoner(iltn.kb.clauses([[-1, 2]]))  # the first label implies the second
+    >>> reasoner.solve(torch.tensor([[2.0, -1.0], [1.0, -2.0]])).assignment
+    tensor([[ True,  True],
+            [False, False]])
+
+    Every method takes ``logits``: a tensor ``[*batch, *shape]`` for the one open predicate, or a
+    dictionary of them by name. They go through a softmax for a one-of predicate, and a sigmoid
+    for any other. An infinite logit is a hard clue; a finite one is evidence that the rules may
+    overrule. ``given`` grounds the other symbols, as keywords do for a knowledge base.
+
+    Args:
+        kb: The rules.
+        refine: A stage like :class:`Refine`.
+        commit: A stage like :class:`Commit`.
+        halt: A stage like :class:`Halt`.
+    """
+
+    def __init__(
+        self,
+        kb: KnowledgeBase,
+        *,
+        refine: nn.Module | None = None,
+        commit: Commit | None = None,
+        halt: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(kb, KnowledgeBase):
+            raise TypeError(f"expected a KnowledgeBase, such as iltn.parse(text), got {kb!r:.60}")
+        self.kb = kb
+        self.refine = Refine() if refine is None else refine
+        self.commit = Commit() if commit is None else commit
+        self.halt = Halt() if halt is None else halt
+        self._grounder = Grounder(kb)
+
+    @classmethod
+    def paper(cls, kb: KnowledgeBase) -> Reasoner:
+        """The paper's exact recipe: Łukasiewicz logic, and three gradient steps at rate 0.1.
+
+        The rest of it is the defaults of :func:`linear_schedule` (temperature 1.0 to 0.1),
+        :func:`sample_horizons` (5 to 20) and :func:`trace_loss` (discount 0.98).
+        """
+        return cls(
+            kb.with_semantics("lukasiewicz"),
+            refine=GradientRefine(steps=3, rate=0.1),
+            commit=Commit(mix=0.5, temperature=1.0, base="previous"),
+        )
+
+    def with_rules(self, rules: KnowledgeBase) -> Reasoner:
+        """A reasoner with more rules, that shares this one's stages and what they have learned."""
+        more = type(self)(self.kb + rules, refine=self.refine, commit=self.commit, halt=self.halt)
+        return more.train(self.training)
+
+    def forward(
+        self,
+        logits: Beliefs,
+        steps: int = 10,
+        given: Given | Problem | None = None,
+        *,
+        checkpoint: bool = False,
+        first_order: bool = False,
+        generator: torch.Generator | None = None,
+    ) -> Trace:
+        """Take differentiable steps, and return the beliefs after each.
+
+        In training mode every sample takes every step, with Gumbel noise. In evaluation mode
+        there is no noise, and a sample that has halted keeps its beliefs.
+
+        Args:
+            logits: The beliefs to start from.
+            steps: How many steps to take.
+            given: Known facts, or what :meth:`ground` made of them.
+            checkpoint: Keep only the beliefs between steps, and recompute the rest in the
+                backward pass. The gradients are the same.
+            first_order: Treat the rules' messages as constants in all steps but the last.
+            generator: The source of the noise.
+        """
+        if steps < 1:
+            raise ValueError(f"steps must be at least 1, got {steps}")
+        batch, beliefs, problem = self._begin(logits, given)
+        batch.refuse_nan()
+        start, emptied = problem.atoms.sanitise(beliefs)
+        start = problem.normalise(start)
+        with full_precision(start.device):
+            problem = problem.starting_from(start)
+        early = to_first_order(self.refine) if first_order else self.refine
+        plan: list[Step] = [RefineAndCommit(early, self.commit)] * (steps - 1)
+        plan.append(RefineAndCommit(self.refine, self.commit))
+        if checkpoint and torch.is_grad_enabled():
+            plan = list(map(checkpointed, plan))
+        if self.training:
+            history, _ = iterate(
+                plan, None, lambda: problem.atoms.gumbel(start, generator), start, problem
+            )
+            halt_logits = self._halts_along([start, *history], problem)
+        else:
+            history, halts = iterate(plan, self.halt, lambda: None, start, problem)
+            halt_logits = torch.stack(halts)
+        trace = (torch.stack(history) + self._tied_to_parameters(emptied)).to(batch.dtype)
+        return Trace(
+            batch.restore(problem.atoms.unpack(trace), 1),
+            batch.unflatten(self._tied_to_parameters(halt_logits), 1),
+            batch.unflatten(1 + (halt_logits[:-1] <= 0).cumprod(0).sum(0)),
+        )
+
+    def _tied_to_parameters(self, values: Tensor) -> Tensor:
+        """DDP waits for a gradient of every parameter, so each gets one of zero from any loss."""
+        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+            return values
+        parts = self.refine, self.commit, self.halt, self.kb.learned_weights, self.kb.learned_costs
+        return sum((p.flatten()[:0].sum() for part in parts for p in part.parameters()), values)
+
+    def _halts_along(self, history: list[Tensor], problem: Problem) -> Tensor:
+        """In training no step waits for the head, so the default one takes them all at once."""
+        if type(self.halt) is Halt:
+            return self.halt.along(history, problem)
+        pairs = itertools.pairwise(history)
+        return torch.stack([self.halt(after, before, problem) for before, after in pairs])
+
+    def step(
+        self,
+        logits: Beliefs,
+        given: Given | Problem | None = None,
+        *,
+        generator: torch.Generator | None = None,
+    ) -> Any:
+        """The first step of :meth:`forward`, from logits to logits, noisy only with a generator."""
+        batch, beliefs, problem = self._begin(logits, given)
+        beliefs, emptied = problem.atoms.sanitise(beliefs)
+        noise = None if generator is None else problem.atoms.gumbel(beliefs, generator)
+        after, _ = RefineAndCommit(self.refine, self.commit)(
+            problem.normalise(beliefs), noise, problem
+        )
+        after = after + self._tied_to_parameters(emptied)
+        return batch.restore(problem.atoms.unpack(after.to(batch.dtype)))
+
+    def ground(self, logits: Beliefs, given: Given | None = None) -> Problem:
+        """Ground the rules once, to pass as ``given`` to later steps on logits of this shape.
+
+        Grounding reads the facts on the host, so a compiled step with facts needs this.
+        """
+        return self._begin(logits, given)[2]
+
+    @torch.no_grad()
+    def solve(
+        self,
+        logits: Beliefs,
+        given: Given | None = None,
+        *,
+        budget: int = Effort.budget,
+        patience: int = Effort.patience,
+        search: bool = True,
+        guess: bool = True,
+        seed: int = 0,
+        progress: Callable[[int], object] | None = None,
+    ) -> Solution:
+        """Find, for each sample, the valid answer that its logits make most probable.
+
+        It refines until nothing more follows, commits a confident atom, and retracts that on a
+        contradiction. Given truths count as true above 0.5.
+
+        Args:
+            logits: Hard clues and evidence.
+            given: Known facts.
+            budget: The most steps that one sample may take.
+            patience: How many steps to look for a better answer after the last one found.
+            search: Whether guesses may be retracted. Without, each sample gets one attempt.
+            guess: Whether to commit at all. Without, it is unit propagation alone.
+            seed: Of the noise that breaks ties between guesses.
+            progress: Called with the number of samples that have just finished.
+        """
+        batch = self._batch(logits, given)
+        batch.refuse_nan()
+        with full_precision(batch.device):
+            return self._solver(Effort(budget, patience, search, guess), seed).solve(
+                batch, progress
+            )
+
+    @torch.no_grad()
+    def explain(
+        self, logits: Beliefs, given: Given | None = None, sample: int = 0, **options: Any
+    ) -> Explanation:
+        """Solve one sample, and say which rule decided which atom when, and what was guessed.
+
+        ``options`` are ``budget``, ``patience``, ``search``, ``guess`` and ``seed``, as for
+        :meth:`solve`.
+        """
+        batch = self._batch(logits, given)
+        batch.refuse_nan()
+        seed = options.pop("seed", 0)
+        with full_precision(batch.device):
+            return self._solver(Effort(**options), seed).explain(batch, sample)
+
+    @torch.no_grad()
+    def decode(self, logits: Beliefs, given: Given | None = None) -> tuple[Any, Tensor]:
+        """Each variable's likeliest value, with no reasoning, and whether that obeys the rules."""
+        batch = self._batch(logits, given)
+        batch.refuse_nan()
+        assignment, valid = checked_answer(self.kb, batch, batch.logits(), batch.given)
+        return batch.restore(assignment), batch.unflatten(valid)
+
+    def _batch(self, logits: Beliefs, given: Given | Problem | None) -> Batch:
+        if self._grounder.kb is not self.kb:
+            self._grounder = Grounder(self.kb)
+        return self._grounder.batch(logits, given.grounded if isinstance(given, Problem) else given)
+
+    def _begin(
+        self, logits: Beliefs, given: Given | Problem | None
+    ) -> tuple[Batch, Tensor, Problem]:
+        batch = self._batch(logits, given)
+        beliefs = batch.logits()
+        if not isinstance(given, Problem):
+            grounded = self._grounder.ground(batch.atoms, batch.given, beliefs)
+            return batch, beliefs, Problem(self.kb, grounded)
+        if (given.atoms.count, given.grounded.truths.shape[1]) != beliefs.shape:
+            raise ValueError("these logits are not of the shape that the problem was grounded for")
+        if torch.compiler.is_compiling():
+            given.grounded.kernels.build()
+        return batch, beliefs, given
+
+    def _solver(self, effort: Effort, seed: int) -> Solver:
+        def guide(logits: Tensor, lanes: Grounded) -> Tensor:
+            refined: Tensor = self.refine(logits, PropagatedProblem(self.kb, lanes))
+            return refined
+
+        return Solver(self._grounder, guide, effort, seed)
