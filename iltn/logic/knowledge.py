@@ -205,7 +205,7 @@ class KnowledgeBase(nn.Module):
     def explain(self, /, **groundings: Any) -> str:
         """The steps that a call with these groundings would run, and its largest tensor."""
         inputs = with_signs_of(self._costs, self._inputs(groundings, self.vocabulary))
-        return str(self._plans.find(self, inputs, exact=False))
+        return str(self._plans.fixed(self, inputs))
 
     def scene(self, /, **groundings: Any) -> Scene:
         """Fix the groundings, to ask for the sizes of variables and the truth of subformulas."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,9 +15,10 @@ from ..modes import is_symbolic, ordinary_tensors, pinned, run_while_compiling
 from ..syntax.formulas import Formula
 from ..vocabulary import Vocabulary
 from .inputs import Inputs
-from .layout import VARYING, Layout, Setting, Spec
+from .layout import Layout, Setting, Spec
 from .plans import Plan
 from .query import Query, QueryPlan
+from .varying import ShapeHistory, form_and_shapes, free_axes, with_shapes, with_stand_ins
 
 if TYPE_CHECKING:
     from ..knowledge import KnowledgeBase
@@ -24,6 +26,10 @@ if TYPE_CHECKING:
 MAX_PLANS, MAX_PLAN_BYTES = 256, 2**28
 #: What the planner takes a size to be that the compiler has left open.
 _UNKNOWN_SIZE = 128
+#: Past this many tuples, planning costs little beside a run, and memory needs the true sizes.
+_MOST_OPEN_TUPLES = 2**25
+
+Build = Callable[[Inputs], Plan | QueryPlan]
 
 
 class PlanCache:
@@ -34,20 +40,27 @@ class PlanCache:
         self._queries: dict[str | int, Query] = {}
         self._attributes: dict[Hashable, str] = {}
         self._bytes: dict[Hashable, int] = {}
+        self._histories: dict[Hashable, ShapeHistory] = {}
         self._made = 0
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type[PlanCache], tuple[()]]:
         return PlanCache, ()  # Plans refer to the original's modules, so a copy makes its own.
 
+    def fixed(self, kb: KnowledgeBase, inputs: Inputs) -> Plan:
+        """The plan of the loss for just these shapes."""
+        plan: Plan = self.made(inputs, (False, kb.p), _planning(kb, False))
+        return plan
+
     def find(self, kb: KnowledgeBase, inputs: Inputs, exact: bool) -> Plan:
         """The plan for these inputs."""
         if not torch.compiler.is_compiling():
-            return self.plan(kb, inputs.specs, inputs.setting, exact)
+            plan: Plan = self._find(inputs, kb.vocabulary, (exact, kb.p), _planning(kb, exact))
+            return plan
         facts = [spec.value for spec in inputs.specs if spec.kind == "facts"]
         # Sizes that the compiler has left open stay so, as far as the rules allow.
         for level in (0, 1, 2, None):
-            shapes, varying = _with_stand_ins(inputs.specs, kb.vocabulary, level)
+            shapes, varying = _open_to_compiler(inputs.specs, kb.vocabulary, level)
             specs = [_as_constants(*pair) for pair in zip(inputs.specs, shapes, strict=True)]
             setting = *inputs.setting[:3], (_UNKNOWN_SIZE,) * varying
             attribute = _plan_while_compiling(
@@ -55,17 +68,7 @@ class PlanCache:
             )
             if attribute:
                 break
-        plan: Plan = getattr(self, attribute)
-        return plan
-
-    def plan(
-        self, kb: KnowledgeBase, specs: tuple[Spec, ...], setting: Setting, exact: bool
-    ) -> Plan:
-        """The plan for these very specs, which is made if need be."""
-        key = specs, setting, exact, kb.p
-        plan: Plan = self._plans.get(key) or self._make(
-            key, specs, lambda: Plan(kb, Layout(kb.vocabulary, specs, setting), exact)
-        )
+        plan = getattr(self, attribute)
         return plan
 
     def attribute(self, plan: Plan) -> str:
@@ -90,56 +93,64 @@ class PlanCache:
 
     def of_query(self, query: Query, inputs: Inputs, semantics: Semantics, p: float) -> QueryPlan:
         """The plan of a query for these inputs."""
-        key = inputs.specs, inputs.setting, query, p
-        plan: QueryPlan = self._plans.get(key) or self._make(
-            key, inputs.specs, lambda: QueryPlan(query, inputs, semantics, p)
+        plan: QueryPlan = self._find(
+            inputs, query.vocabulary, (query, p), lambda own: QueryPlan(query, own, semantics, p)
         )
         return plan
 
-    def _make(
-        self, key: Hashable, specs: tuple[Spec, ...], build: Callable[[], Plan | QueryPlan]
-    ) -> Any:
+    def _find(self, inputs: Inputs, vocabulary: Vocabulary, job: Hashable, build: Build) -> Any:
+        """A plan for just these shapes, or if shapes keep changing, one that leaves sizes open."""
+        specs, setting, _ = inputs
+        if (plan := self._plans.get((specs, setting, job))) is not None:
+            return plan
+        form, shapes = form_and_shapes(specs, vocabulary)
+        with self._lock:
+            if (history := self._histories.get((form, setting, job))) is None:
+                if len(self._histories) >= MAX_PLANS:
+                    self._histories.clear()
+                history = ShapeHistory(specs, shapes, vocabulary)
+                self._histories[form, setting, job] = history
+            if (opened := history.opened(shapes)) and opened not in history.refused:
+                general = Inputs(
+                    with_shapes(specs, opened[0]), setting._replace(estimates=opened[1]), []
+                )
+                with suppress(ValueError):  # The rules fix a size, or the inputs are wrong.
+                    if (plan := self.made(general, job, build)).tuples <= _MOST_OPEN_TUPLES:
+                        return plan
+                history.refused.add(opened)
+            return self.made(inputs, job, build)
+
+    def made(self, inputs: Inputs, job: Hashable, build: Build) -> Any:
+        """The plan for these very specs, which is made if need be."""
+        key = inputs.specs, inputs.setting, job
         with self._lock:  # Threads that want the same plan wait for the first.
             if (plan := self._plans.get(key)) is not None:
                 return plan
             with ordinary_tensors():
-                plan = build()
+                plan = build(inputs)
             while len(self._plans) >= MAX_PLANS or sum(self._bytes.values()) > MAX_PLAN_BYTES:
                 oldest = next(iter(self._plans))
                 vars(self).pop(self._attributes.pop(self._plans.pop(oldest), ""), None)
                 del self._bytes[oldest]
-            facts = sum(len(spec.value) for spec in specs if spec.kind == "facts")
+            facts = sum(len(spec.value) for spec in inputs.specs if spec.kind == "facts")
             self._bytes[key] = plan.program.constant_bytes + 64 * facts
             return self._plans.setdefault(key, plan)
 
 
-def _with_stand_ins(
+def _planning(kb: KnowledgeBase, exact: bool) -> Build:
+    return lambda inputs: Plan(kb, Layout(kb.vocabulary, inputs.specs, inputs.setting), exact)
+
+
+def _open_to_compiler(
     specs: tuple[Spec, ...], vocabulary: Vocabulary, level: int | None
 ) -> tuple[list[tuple[int, ...]], int]:
-    """Each shape with stand-ins for its open sizes, and how many different ones there are.
-
-    Level 0 leaves every axis open but features, 1 the batch and one more, and 2 the batch alone.
-    """
-    sizes: list[int] = []
-    shapes = []
-    for spec in specs:
-        role, rank = vocabulary.symbols[spec.name]
-        rows = role in ("domain", "variable")
-        batch = (
-            0 if rows or (role == "constant" and not spec.is_integer) else len(spec.shape) - rank
-        )
-        own = 1 if rows else 0 if role == "given tensor" else rank
-        free = 0 if level is None else batch + min(own, (own, 1, 0)[level])
-        shape = []
-        for dim, size in enumerate(spec.shape):
-            if dim < free and is_symbolic(size):
-                same = [number for number, other in enumerate(sizes) if other == size]
-                shape.append(VARYING + (same[0] if same else len(sizes)))
-                sizes += [] if same else [size]
-            else:
-                shape.append(pinned(size))
-        shapes.append(tuple(shape))
-    return shapes, len(sizes)
+    """Each shape with stand-ins for its symbolic sizes, and how many different ones there are."""
+    free = [0 if level is None else free_axes(spec, vocabulary, level) for spec in specs]
+    shapes, sizes = with_stand_ins(
+        [spec.shape for spec in specs],
+        lambda number, axis, size: axis < free[number] and is_symbolic(size),
+    )
+    return [tuple(map(pinned, shape)) for shape in shapes], len(sizes)
 
 
 def _as_constants(spec: Spec, shape: tuple[int, ...]) -> tuple[Any, ...]:
@@ -168,9 +179,10 @@ def _plan_while_compiling(
         )
         for name, kind, reading, shape, dtype, value in constants
     )
-    setting = Setting(*settings[2])
+    p, exact, setting = *settings[:2], Setting(*settings[2])
     try:
-        return cache.attribute(cache.plan(kb, specs, setting, settings[1]))
+        plan = cache.made(Inputs(specs, setting, []), (exact, p), _planning(kb, exact))
+        return cache.attribute(plan)
     except ValueError:
         if setting.estimates:
             return ""

@@ -54,6 +54,7 @@ class Plan:
         self.inputs = {**reader.inputs, **{f"the weight of {n}": r for n, r in learned.items()}}
         self.inputs |= {f"the cost of {name}": cost for name, cost in costs.items()}
         self.program = program_for(list(self.inputs.values()), self.outputs, reader.device)
+        self.tuples = reader.most_entries
 
     def __str__(self) -> str:
         steps = steps_behind(self.outputs, self.inputs.values())

@@ -37,3 +37,4 @@ class QueryPlan:
         reader = scene.reader
         table = scene.rule("query").record(query.formula)
         self.program = program_for(list(reader.inputs.values()), [table], reader.device)
+        self.tuples = reader.most_entries

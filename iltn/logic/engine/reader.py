@@ -37,6 +37,8 @@ class Reader(Builder):
         self.dtype, self.host_sync = layout.setting.dtype, layout.setting.host_sync
         self.inputs = {name: self.input() for name in layout.specs}
         for name, spec in layout.specs.items():
+            if layout.setting.estimates and isinstance(spec.value, int) and spec.value >= VARYING:
+                self.varying[spec.value] = self.inputs[name], layout.about([spec.value])
             for dim, size in enumerate(spec.shape):
                 if size >= VARYING and size not in self.varying:
                     actual = self.do(_size, self.inputs[name], dim)

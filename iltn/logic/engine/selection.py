@@ -64,11 +64,12 @@ def narrow(planner: Planner, formula: Quantified, conditions: list[Signed], fram
             frame = joined
             continue
         mask = planner.crisp.signed(condition, frame)
-        if isinstance(mask.data, Ref):
+        may_foresee = not isinstance(mask.data, Ref) or (reader.host_sync and not costly)
+        if (known := reader.foreseen(mask.data) if may_foresee else None) is None:
             many = entries(frame.axes.values()) > FEW
             selects = reader.host_sync and (costly or (many and not contracts))
         else:
-            selects = costly or int(mask.data.count_nonzero()) < DENSE * mask.data.numel()
+            selects = costly or int(known.count_nonzero()) < DENSE * known.numel()
         if selects and mask.axes:
             frame = frame.moved(
                 reader, _columns(reader, reader.do(sparse.select, mask.data), mask.axes)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .program import Ref, Tape
+from .program import Program, Ref, Tape, steps_behind
 
 #: The most entries that one tensor of a plan may have.
 MAX_ENTRIES = 2**29
@@ -66,6 +66,8 @@ class Builder(Tape):
         self._orders = itertools.count()
         #: For each stand-in of a size, the step that reads the size, and an estimate of it.
         self.varying: dict[int | None, tuple[Ref, int]] = {}
+        #: The entries of the largest value so far, whether or not it is ever made whole.
+        self.most_entries = 0
 
     def axis(self, size: int | Ref, selected: bool = False) -> Axis:
         """A new axis."""
@@ -78,8 +80,19 @@ class Builder(Tape):
         """A size as a step takes it: one that varies is read when the plan runs."""
         return self.varying[size][0] if size in self.varying else size
 
+    def foreseen(self, data: Any) -> Tensor | None:
+        """A constant, or what a step that reads only sizes gives at their estimates."""
+        if not isinstance(data, Ref):
+            return data  # type: ignore[no-any-return]
+        sizes = dict(self.varying.values())
+        if not sizes or any(step.function is None for step in steps_behind([data], sizes)):
+            return None
+        estimate: Tensor = Program(list(sizes), [data], self.device).run(list(sizes.values()))[0]
+        return estimate
+
     def step(self, axes: Sequence[Axis], function: Callable[..., Any], *arguments: Any) -> Value:
         """Record a step whose result has these axes."""
+        self.most_entries = max(self.most_entries, entries(axes))
         if not any(isinstance(argument, Ref) for argument in arguments):
             require_room(entries(axes))
         return self._noting_shape(self.do(function, *arguments), axes)
