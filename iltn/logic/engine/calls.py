@@ -146,10 +146,11 @@ def require_position(position: int, what: str, size: int | None) -> None:
 def calculate(symbol: str, rank: int, a: Tensor, b: Tensor) -> Tensor:
     """Arithmetic on terms ``[*axes, *features]``, whose features broadcast from the end."""
     dims = max(a.dim(), b.dim())
-    a, b = (
-        term.reshape((*term.shape[:rank], *[1] * (dims - term.dim()), *term.shape[rank:]))
-        for term in (a, b)
-    )
+    if a.dim() != b.dim():
+        a, b = (
+            term.reshape((*term.shape[:rank], *[1] * (dims - term.dim()), *term.shape[rank:]))
+            for term in (a, b)
+        )
     for left, right in zip(a.shape[rank:], b.shape[rank:], strict=True):
         if left != right and 1 not in (left, right):
             shapes = f"{list(a.shape[rank:])} {symbol} {list(b.shape[rank:])}"

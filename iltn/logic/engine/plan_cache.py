@@ -27,7 +27,7 @@ MAX_PLANS, MAX_PLAN_BYTES = 256, 2**28
 #: What the planner takes a size to be that the compiler has left open.
 _UNKNOWN_SIZE = 128
 #: Past this many tuples, planning costs little beside a run, and memory needs the true sizes.
-_MOST_OPEN_TUPLES = 2**25
+_MOST_OPEN_TUPLES = 2**23
 
 Build = Callable[[Inputs], Plan | QueryPlan]
 

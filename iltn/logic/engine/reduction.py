@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +38,9 @@ from .values import MAX_ENTRIES, Axis, Value, arrange, entries, union
 
 #: With fewer tuples than this, an einsum's extra steps cost more than they save.
 MIN_EINSUM = 2**13
+
+#: How many tuples a mean is over, or the step that tells.
+Count = float | Ref
 
 
 class Region(NamedTuple):
@@ -89,9 +93,12 @@ class Averager(NamedTuple):
 
         ``factors``, if there are any, multiply to the body.
         """
-        static = all(isinstance(axis.size, int) for axis in counted.whole)
-        if static and not (counted.masks or counted.segmented or summed.segmented):
-            return self.total(body, factors, summed, max(entries(counted.whole), 1))
+        sizes = [axis.size for axis in counted.whole]
+        if not (counted.masks or counted.segmented or summed.segmented):
+            # In eager mode a size that comes at run time is still a plain number, which is quicker.
+            plain = self.reader.host_sync and summed.whole == counted.whole
+            if plain or all(isinstance(size, int) for size in sizes):
+                return self.total(body, factors, summed, self.reader.do(_tuples, *sizes))
         total = self.total(body, factors, summed, 1)
         if self.kind == "boolean" or self.p == math.inf:
             return total
@@ -109,14 +116,14 @@ class Averager(NamedTuple):
         count = Averager(reader, "linear", 1).total(ones, [ones], region, 1)
         return reader.pointwise(_weight, count, "linear", reader.dtype) if masks else count
 
-    def total(self, body: Value, factors: Sequence[Value], region: Region, count: float) -> Value:
+    def total(self, body: Value, factors: Sequence[Value], region: Region, count: Count) -> Value:
         """The mean of a body over a region, as if that had ``count`` tuples."""
         reader = self.reader
         # Along an axis that nothing depends on, every entry is the same.
         used = union([body, *region.masks])
         idle = [a for a in region.whole if a not in used and isinstance(a.size, int) and a.size]
         axes = [axis for axis in region.whole if axis not in idle]
-        count /= entries(idle)
+        count = reader.do(operator.truediv, count, entries(idle)) if idle else count
         total = self._einsum(body, factors, region.masks, axes, count)
         total = total or self._extreme(body, region.masks, axes, count)
         total = total or self._reduce(self._masked(body, region.masks), axes, count)
@@ -141,7 +148,7 @@ class Averager(NamedTuple):
         factors: Sequence[Value],
         masks: Sequence[Value],
         axes: Sequence[Axis],
-        count: float,
+        count: Count,
     ) -> Value | None:
         reader, parts = self.reader, [*factors, *masks]
         every = union([body, *masks])
@@ -172,14 +179,18 @@ class Averager(NamedTuple):
         return reader.step(kept, redo_underflow, quick.data, reduction, *leaves)
 
     def _extreme(
-        self, body: Value, masks: Sequence[Value], axes: Sequence[Axis], count: float
+        self, body: Value, masks: Sequence[Value], axes: Sequence[Axis], count: Count
     ) -> Value | None:
         """The mean of a Gödel conjunction or disjunction whose operands are each much smaller."""
         reader, step = self.reader, body.data
         if not (isinstance(step, Ref) and self.godel and self.p < math.inf):
             return None
         junctions = {self.godel.conjoin_all: True, self.godel.disjoin_all: False}
-        sizes = [axis.size for axis in body.axes if isinstance(axis.size, int)]
+        sizes = [
+            axis.about
+            for axis in body.axes
+            if isinstance(axis.size, int) or (reader.host_sync and not axis.selected)
+        ]
         # An operand that lacks an axis has been aligned, which tells which axes it lacks.
         lacking = [
             [
@@ -200,11 +211,13 @@ class Averager(NamedTuple):
         ):
             return None
         require_time(math.prod(sizes))
-        extreme = Extreme(junctions[step.function], len(lacking), _dims(body, axes), self.p, count)
+        extreme = reader.do(
+            Extreme, junctions[step.function], len(lacking), _dims(body, axes), self.p, count
+        )
         leaves = [*step.arguments, *[reader.align(mask, body.axes) for mask in masks]]
         return reader.step([a for a in body.axes if a not in axes], extreme_mean, extreme, *leaves)
 
-    def _reduce(self, body: Value, axes: Sequence[Axis], count: float) -> Value:
+    def _reduce(self, body: Value, axes: Sequence[Axis], count: Count) -> Value:
         reader = self.reader
         if not axes:
             if count == 1 or self.kind == "boolean":
@@ -216,17 +229,21 @@ class Averager(NamedTuple):
         small = entries(body.axes) <= 4 * CPU_CHUNK and not any(a.selected for a in body.axes)
         if small or not (isinstance(body.data, Ref) and body.data.pointwise):
             sizes = tuple(axis.size for axis in body.axes if axis in axes)
-            whole = WholeMean(self.mean, _dims(body, axes), sizes, self.p, count)
+            whole = reader.do(WholeMean, self.mean, _dims(body, axes), sizes, self.p, count)
             return reader.step(kept, reduce, whole, body.data)
         require_time(entries(body.axes))
         reduction, leaves = self._kernel(body, axes, count)
         return reader.step(kept, reduce_in_chunks, reduction, *leaves)
 
-    def _kernel(
-        self, body: Value, axes: Sequence[Axis], count: float
-    ) -> tuple[Reduction, list[Any]]:
+    def _kernel(self, body: Value, axes: Sequence[Axis], count: Count) -> tuple[Any, list[Any]]:
         kernel, leaves = split_kernel(body.data, self.reader.device)
-        return Reduction(kernel, self.mean, _dims(body, axes), self.p, count), leaves
+        return self.reader.do(
+            Reduction, kernel, self.mean, _dims(body, axes), self.p, count
+        ), leaves
+
+
+def _tuples(*sizes: int) -> float:
+    return float(max(math.prod(sizes), 1))
 
 
 def _dims(value: Value, axes: Sequence[Axis]) -> tuple[int, ...]:

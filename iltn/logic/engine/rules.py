@@ -122,7 +122,9 @@ def _rows(reader: Reader, value: Value, axes: tuple[Axis, ...]) -> Any:
 
 
 def _is_trailing_mean(step: Any) -> bool:
-    if not (isinstance(step, Ref) and step.function is reduce):
+    if not (isinstance(step, Ref) and step.function is reduce) or isinstance(
+        step.arguments[0], Ref
+    ):
         return False
     dims: tuple[int, ...] = step.arguments[0].dims
     return dims == tuple(range(-len(dims), 0))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from ..vocabulary import Vocabulary
 from .layout import VARYING, Spec
 
-#: So many shapes get plans of their own at once: a batch, and the last batch of an epoch.
-_FIRST_SHAPES = 2
-#: Any other gets one after so many calls. By then its quicker runs would have paid for it.
+#: A shape gets a plan of its own after so many calls, when its quicker runs would have paid for it.
 _FREQUENT = 64
 _MOST_COUNTED = 2**12
+#: A plan serves sizes within this factor of those that its steps were chosen for.
+_REACH = 4
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -32,7 +32,7 @@ def free_axes(spec: Spec, vocabulary: Vocabulary, level: int = 0) -> int:
 
 def with_stand_ins(
     shapes: Sequence[Sequence[int]], is_open: Callable[[int, int, int], bool]
-) -> tuple[list[tuple[int, ...]], list[int]]:
+) -> tuple[Shapes, list[int]]:
     """The shapes with a stand-in for each open size, and the sizes that those stand for.
 
     ``is_open`` takes the number of a shape, an axis and its size. Equal sizes share a stand-in.
@@ -50,7 +50,7 @@ def with_stand_ins(
         tuple([stand_in(n) if is_open(number, axis, n) else n for axis, n in enumerate(shape)])
         for number, shape in enumerate(shapes)
     ]
-    return opened, sizes
+    return tuple(opened), sizes
 
 
 def form_and_shapes(specs: Sequence[Spec], vocabulary: Vocabulary) -> tuple[int, Shapes]:
@@ -82,7 +82,8 @@ class ShapeHistory:
         ]
         #: The size that each axis has always had, or ``None`` once it has had two.
         self._constant: list[list[int | None]] = [list(shape) for shape in shapes]
-        self._calls: Counter[Shapes] = Counter()
+        self._calls: dict[Shapes, int] = {}
+        self._estimates: dict[Shapes, list[tuple[int, ...]]] = defaultdict(list)
         #: What :meth:`opened` has given for which no plan can be made.
         self.refused: set[object] = set()
 
@@ -90,12 +91,16 @@ class ShapeHistory:
         """Stand-ins for the sizes that change, and an estimate of each, if that is worthwhile."""
         opened, sizes = with_stand_ins(shapes, self._changes)
         if len(self._calls) > _MOST_COUNTED:
-            self._calls.clear()
-        self._calls[shapes] += 1
-        if not sizes or len(self._calls) <= _FIRST_SHAPES or self._calls[shapes] % _FREQUENT == 0:
+            for known in (self._calls, self._estimates, self.refused):
+                known.clear()
+        calls = self._calls[shapes] = self._calls.get(shapes, 0) + 1
+        if not sizes or calls % _FREQUENT == 0:
             return None
-        # The nearest power of 4, so that the plan's choices suit the size within a factor of 2.
-        return tuple(opened), tuple([4 ** (size.bit_length() // 2) for size in sizes])
+        for estimates in self._estimates[opened]:
+            if all(1 / _REACH <= n / e <= _REACH for n, e in zip(sizes, estimates, strict=True)):
+                return opened, estimates
+        self._estimates[opened].append(tuple(sizes))
+        return opened, tuple(sizes)
 
     def _changes(self, number: int, axis: int, size: int) -> bool:
         if self._constant[number][axis] == size or axis >= self._free[number]:
