@@ -87,7 +87,10 @@ class Grounder:
     def __init__(self, kb: KnowledgeBase) -> None:
         self.kb = kb
         self._plugins = {n: rule for n, rule in kb.rules.items() if isinstance(rule, Constraint)}
-        self._instance_names = {name for rule in self._plugins.values() for name in rule.given}
+        #: The given tensors that only factors read, so that no program or padding depends on them.
+        self._instance_names = {
+            name for name, symbol in kb.vocabulary.symbols.items() if symbol.role == "given tensor"
+        }.difference(*[rule.given for rule in self._plugins.values() if rule.skips_padding])
         self._guards = bool(guarded_predicates(kb.rules))
         #: The soft rules whose instances all cost the same. Their costs come first.
         self._uniform = [name for name, cost in kb.costs.items() if not isinstance(cost, Term)]

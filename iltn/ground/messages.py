@@ -114,8 +114,8 @@ class Messages:
             own = atoms.truths(logits - earlier[key]) if key in earlier else truths
             if (push := factor.messages(atoms.view(own, signature), instances[name])) is not None:
                 start = atoms.spans[signature.name][0]
-                rest = atoms.count - start - signature.atoms
-                sent[key] = pad(push.reshape(-1, signature.atoms).T, (0, 0, start, rest))
+                rows = push.reshape(push.shape[0], math.prod(push.shape[1:])).T
+                sent[key] = pad(rows, (0, 0, start, atoms.count - start - len(rows)))
         return sent
 
 

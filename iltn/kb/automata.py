@@ -125,6 +125,14 @@ class Automaton(Scan):
         return super().weigh(beliefs, instance, ring) if total is None else total[:, None]
 
     @override
+    def best(self, logits: Tensor, instance: Instance) -> Tensor | None:
+        path = self.chain.best_path(self._with_padding(logits[:, None], instance, LOG)[:, 0])
+        if path is None:
+            return None
+        path = torch.where(path == self.values, logits.max(2).indices, path)
+        return path[..., None] == torch.arange(self.values, device=path.device)
+
+    @override
     def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
         if self.given:
             skips = into.given(self.variables_read(instance, atoms.shape).T)[:, None] ^ 1

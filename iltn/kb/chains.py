@@ -11,6 +11,7 @@ import math
 import torch
 from einops import rearrange
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..logic.algebra.semiring import LOG, PROBABILITY, Semiring, safe_log
 from ..logic.modes import KeepsConstants, looking_is_free
@@ -36,6 +37,8 @@ class Chain(KeepsConstants):
     arc_values: Tensor
     #: ``[arcs + 1, arcs + 1]``: which arc may follow which. The last stands for both ends.
     follows: Tensor | None
+    #: ``[2, states, most edges]``: the source and value of each edge into a state, or 0 and -1.
+    incoming: Tensor | None
 
     def __init__(self, edges: Tensor, accepting: Tensor) -> None:
         super().__init__()
@@ -46,7 +49,7 @@ class Chain(KeepsConstants):
             leaves[edges[0], arc], leaves[:, -1] = True, accepting
             follows = torch.cat([leaves[targets], leaves[:1]])
         buffers = {"edges": edges, "accepting": accepting, "arc_values": values, "follows": follows}
-        for name, buffer in buffers.items():
+        for name, buffer in (buffers | {"incoming": _by_target(edges, len(accepting))}).items():
             self.register_buffer(name, buffer, persistent=False)
 
     def total(self, weights: Tensor, ring: Semiring) -> Tensor | None:
@@ -71,6 +74,26 @@ class Chain(KeepsConstants):
         by_arc = forward[0] * backward[0].flip(0)
         by_value = by_arc.new_zeros(len(by_arc), weights.shape[2], len(weights))
         return rearrange(by_value.index_add(1, self.arc_values, by_arc), "t v b -> b t v")
+
+    def best_path(self, logs: Tensor) -> Tensor | None:
+        """Viterbi's algorithm: the values ``[B, positions]`` of the path with the greatest sum."""
+        if self.incoming is None:
+            return None
+        (batch, _, values), (_, states, width) = logs.shape, self.incoming.shape
+        source, value = self.incoming.flatten(1)
+        steps = pad(rearrange(logs, "b t v -> t v b"), (0, 0, 0, 1), value=-math.inf).contiguous()
+        value = value.remainder(values + 1)
+        best, choices = pad(logs.new_zeros(1, batch), (0, 0, 0, states - 1), value=-math.inf), []
+        for step in steps:
+            ways = best.index_select(0, source).add_(step.index_select(0, value))
+            best, choice = ways.view(states, width, batch).max(1)
+            choices.append(choice)
+        state = best.masked_fill(~self.accepting[:, None], -math.inf).max(0, keepdim=True).indices
+        taken = []
+        for choice in reversed(choices):
+            taken.append(choice.gather(0, state).add_(state, alpha=width))
+            state = source.take(taken[-1])
+        return value.clamp(max=values - 1).take(torch.cat(taken[::-1]).T)
 
     def _sweep(
         self, weights: Tensor, ring: Semiring, backward: bool = False
@@ -120,3 +143,13 @@ class Chain(KeepsConstants):
             products = ring.total(ring.times(left[..., None], right[:, :, None]), 3)
             matrices = torch.cat([products, matrices[:, -1:]], 1) if count % 2 else products
         return ring.total(torch.where(self.accepting, matrices[:, 0, 0], ring.zero), 1)
+
+
+def _by_target(edges: Tensor, states: int) -> Tensor | None:
+    ordered = edges[:, edges[2].argsort(stable=True)]
+    counts = ordered[2].bincount(minlength=states)
+    if states * counts.max() > _ENTRIES_PER_EDGE * edges.shape[1]:
+        return None
+    table = torch.tensor([0, -1])[:, None, None].repeat(1, states, int(counts.max()))
+    table[:, torch.arange(table.shape[2]) < counts[:, None]] = ordered[:2]
+    return table

@@ -13,7 +13,7 @@ from ..ground.batch import Batch
 from ..ground.givens import Givens
 from ..ground.grounder import Grounded, Grounder, Options
 from ..ground.propagation import restricted
-from ..logic import KnowledgeBase
+from ..logic import Constraint, KnowledgeBase
 from ..logic.constraints.literals import Mask
 from .branching import Brancher, Guide
 from .explain import Explanation, replay
@@ -77,6 +77,17 @@ class Solver:
         """Solve together those of the samples that would each get the same program alone."""
         logits = batch.logits(samples)
         grounded = self._ground(batch, samples, logits)
+        if (solution := self._without_search(batch, grounded, logits)) is not None:
+            if solution.solved.all():
+                if progress is not None:
+                    progress(logits.shape[1])
+                yield samples, solution
+                return
+            if solution.solved.any():
+                places = torch.arange(batch.size, device=batch.device)[samples]
+                for alike in (solution.solved, ~solution.solved):
+                    yield from self._parts(batch, places[alike], progress)
+                return
         program, kinds = grounded.program, torch.zeros(1)
         if program.partial:  # Which instances it gets depends on the answers that are tried.
             kinds = torch.arange(logits.shape[1], device="cpu")
@@ -90,6 +101,27 @@ class Solver:
         ordered = places[kinds.argsort(stable=True).to(batch.device)]
         for alike in ordered.split(kinds.bincount().tolist()):
             yield from self._parts(batch, alike, progress)
+
+    def _without_search(self, batch: Batch, grounded: Grounded, logits: Tensor) -> Solution | None:
+        """The best answer under one factor alone. Where it obeys every rule, it is the best."""
+        kb, atoms, factors = self.grounder.kb, batch.atoms, grounded.program.factors
+        able = [name for name, own in factors.items() if type(own).best is not Constraint.best]
+        if kb.costs or not (able and self.effort.guess and self.effort.search):
+            return None
+        evidence, emptied = atoms.sanitise(_with_padding_decided(grounded, logits))
+        evidence, factor = evidence + emptied, factors[able[0]]
+        best = factor.best(atoms.view(evidence, factor.signature), grounded.instances[able[0]])
+        if best is None:
+            return None
+        truths = atoms.likeliest(evidence)
+        atoms.view(truths, factor.signature).copy_(best)
+        tables = atoms.unpack(truths)
+        solved = kb.holds(**tables, **grounded.given.groundings)
+        solved = solved & ~(truths & (evidence == -torch.inf)).any(0)
+        status = torch.where(solved, Status.SOLVED.value, Status.OUT_OF_BUDGET.value)
+        decided = atoms.unpack(torch.where(truths, torch.inf, -torch.inf).to(batch.dtype))
+        none = torch.zeros_like(status)
+        return Solution(atoms.answer(truths), solved, status, solved, none, none, decided)
 
     def _solve(
         self,

@@ -232,3 +232,27 @@ ONE = torch.eye(5)[:3]
 def test_bad_input_is_refused_with_its_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("extra", ["", "forall t where mask(t) & t = 2: ~value(t, 0)"])
+def test_solve_finds_and_proves_the_likeliest_valid_word(machine, extra):
+    logits, mask = machine.logits, machine.mask
+    logits[1, 1, 0] = -math.inf
+    chances = machine.chances(logits.softmax(-1))
+    if extra:
+        chances[mask[:, 2, None] & (machine.words[:, 2] == 0)] = 0
+    solution = iltn.Reasoner(machine.kb + iltn.parse(extra)).solve(logits, {"mask": mask})
+    feasible = chances.any(1)
+    assert torch.equal(solution.optimal, feasible)
+    assert (solution.status[~feasible] == iltn.Status.NO_SOLUTION).all()
+    assert torch.equal(solution.assignment[feasible], machine.words[chances.argmax(1)][feasible])
+
+
+def test_the_layer_converges_to_the_marginals_and_ignores_padding():
+    logits, lengths = torch.randn(3, 9, 5), torch.tensor([9, 4, 1])
+    padded = logits.masked_fill((torch.arange(9) >= lengths[:, None])[..., None], math.nan)
+    reasoner = iltn.Reasoner(tagging(BIO, length="n"), commit=iltn.Commit(mix=0))
+    beliefs = reasoner(padded, steps=30, given={"n": lengths}).logits[-1].softmax(-1)
+    for found, own, n in zip(beliefs, logits.requires_grad_(), lengths, strict=True):
+        (slope,) = torch.autograd.grad(forward_algorithm(own[:n]), own)
+        torch.testing.assert_close(found[:n], (slope + own.softmax(-1))[:n], rtol=0, atol=0.1)

@@ -154,6 +154,14 @@ class Constraint(KeepsConstants):
         """
         return None
 
+    def best(self, logits: Tensor, instance: Instance) -> Tensor | None:
+        """The likeliest Booleans ``[B, *shape]`` that obey this constraint alone, if that is quick.
+
+        Where they obey the other rules too, ``solve`` needs no search. Where nothing obeys this
+        constraint, they may be anything.
+        """
+        return None
+
     def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
         """Write it as counts and gates, for exact inference and for other solvers.
 
