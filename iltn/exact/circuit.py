@@ -9,28 +9,36 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from ..ground.program import Program
 from ..logic.constraints.literals import Indices, run_starts
 from ..logic.modes import ordinary_tensors
 from .blocks import Block, Blocks
+from .flatten import LAYER_COST, flattened, node_cost
 from .leaves import Leaves
 from .variables import FIRST_WEIGHT, ONE, ZERO
 
 Part = TypeVar("Part")
 
-# One more layer takes as long as this many more factors in a layer, at a batch of about a hundred.
-_LAYER_COST = 600
 # A layer is cut at this many edges, so that what it computes stays in the cache.
 _CPU_EDGES, _DEVICE_EDGES = 1 << 12, 1 << 18
-# With up to this many terms, one call for all factors is quicker than a call for each.
-_FEW_TERMS = 96
+# A set of nodes that are padded alike may start at about this many different fan-ins.
+_MOST_CUTS = 32
+
+
+class Bags(NamedTuple):
+    """Sums of rows of a table, as ``embedding_bag`` takes them."""
+
+    rows: Tensor
+    #: Where each bag starts among the rows, and the bag that each row is in.
+    starts: Tensor
+    owners: Tensor
 
 
 class Layer(NamedTuple):
@@ -39,62 +47,44 @@ class Layer(NamedTuple):
     start: int
     stop: int
     fan_in: int
-    #: ``[fan_in, groups, factors]``, flattened. Without a matrix, each node is a group of its own.
-    factors: Tensor
-    #: Where each term starts among those.
-    bags: Tensor
-    #: If the layer is large, each term's first factor, each term's second, and so on.
-    columns: tuple[Tensor, ...]
+    #: For each of ``[fan_in, groups]`` terms, its factors. Without a matrix, a group is one node.
+    factors: Bags
+    #: The rows that are factors, and for each the terms that it is a factor of.
+    read: Tensor
+    readers: Bags
     #: ``[fan_in, groups, nodes of a group]``: one more factor for each pair of a term and a node.
     matrix: Tensor | None
-
-
-class Step(NamedTuple):
-    """Blocks ``start`` to ``stop``, for a walk down from the root: none reads another."""
-
-    start: int
-    stop: int
-    #: ``[1 + edges, factors]``. The first edge has weight zero, and pads.
-    edges: Tensor
-    #: ``0, 1, ...``, up to the most edges of a node.
-    offsets: Tensor
-
-
-class Walk(NamedTuple):
-    """What it takes to follow one answer down. It has one slot for each block, top down, then one
-    for each open variable, and a last one for whatever else."""
-
-    steps: list[Step]
-    #: ``[rows]``: each row's slot, and each node's first edge and how many it has.
-    slots: Tensor
-    first_edges: Tensor
-    fan_in: Tensor
-    #: ``[slots]``: the row that each holds at the start.
-    initial: Tensor
 
 
 class Circuit:
     """The valid answers of a program, as a smooth, deterministic and decomposable circuit."""
 
+    #: Those that exist, by ``number``, since a compiled graph can hold a number and not an object.
+    numbered: ClassVar[WeakValueDictionary[int, Circuit]] = WeakValueDictionary()
+    _numbers = itertools.count()
+
     def __init__(self, program: Program, leaves: Leaves, blocks: Blocks) -> None:
-        self.program, self._blocks = program, blocks.blocks
+        self.number = next(self._numbers)
+        self.numbered[self.number] = self
+        self.program, self.blocks = program, flattened(blocks.blocks, leaves.memo)
         variables = leaves.variables
-        self._values = variables.weights[: variables.open]
+        #: For each open variable, the rows of the weights of its values.
+        self.variables = variables.weights[: variables.open]
         #: The rows of the weights and of the penalties.
         self.weights = slice(FIRST_WEIGHT, variables.weight_rows)
         self.penalties = slice(self.weights.stop, self.weights.stop + len(leaves.penalties))
         self._costs = list(leaves.penalties)
-        self.edges = sum(block.sums.edges.shape[1] for block in self._blocks)
-        self.blocks = len(self._blocks)
-        self.depth = max([block.level for block in self._blocks], default=0)
-        self.is_dense = any(block.sums.dense for block in self._blocks)
-        self._rows = np.zeros(blocks.size, dtype=np.int64)
-        self._rows[: len(leaves.inputs)] = leaves.inputs
+        self.edges = sum(block.sums.edges.shape[1] for block in self.blocks)
+        self.depth = max([block.level for block in self.blocks], default=0)
+        self.is_dense = any(block.sums.dense for block in self.blocks)
+        #: The row of each node, as the blocks number them.
+        self.rows = np.zeros(blocks.size, dtype=np.int64)
+        self.rows[: len(leaves.inputs)] = leaves.inputs
         self.size = self.penalties.stop
         self._layers = [
-            layer for level in _grouped(self._blocks, _level) for layer in self._level(level)
+            layer for level in grouped(self.blocks, _level) for layer in self._level(level)
         ]
-        self.root = int(self._rows[blocks.root])
+        self.root = int(self.rows[blocks.root])
         self._placed: dict[tuple[str, torch.device], Any] = {}
 
     def __repr__(self) -> str:
@@ -106,15 +96,12 @@ class Circuit:
             device, "layers", lambda: [p for one in self._layers for p in _cut(*one, most)]
         )
 
-    def walk(self, device: torch.device) -> Walk:
-        return self.on(device, "walk", self._walk)
-
     def costs(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """Pairs of a penalty and a cost that is part of it."""
 
         def pairs() -> tuple[Tensor, Tensor]:
             penalties = np.arange(len(self._costs)).repeat([len(paid) for paid in self._costs])
-            return _tensor(penalties), _tensor(np.fromiter(itertools.chain(*self._costs), np.int64))
+            return tensor(penalties), tensor(np.fromiter(itertools.chain(*self._costs), np.int64))
 
         return self.on(device, "costs", pairs)
 
@@ -122,75 +109,50 @@ class Circuit:
         """Some constants of this circuit, which are built once for each device."""
         if (name, device) not in self._placed:
             with ordinary_tensors():
-                self._placed[name, device] = tree_map_only(Tensor, lambda x: x.to(device), build())
+                self._placed[name, device] = _moved(build(), device)
         part: Part = self._placed[name, device]
         return part
 
     def _level(self, blocks: list[Block]) -> Iterator[tuple[int, Indices, Indices | None]]:
         """Each layer's first row, factors ``[fan_in, groups, factors]`` and matrix."""
         dense = [block for block in blocks if block.sums.dense]
-        for alike in _grouped(dense, _dense_shape):
+        for alike in grouped(dense, _dense_shape):
             parts = [(*block.sums.dense, block.bases) for block in alike if block.sums.dense]
             factors = np.stack([terms.T + bases[: len(terms)] for terms, _, bases in parts], 1)
             matrix = np.stack([weights for _, weights, _ in parts], 1)
-            yield self._number(_nodes(alike)), self._rows[factors], self._rows[matrix]
+            yield self._number(_nodes(alike)), self.rows[factors], self.rows[matrix]
         sparse = [block for block in blocks if not block.sums.dense]
         if not sparse:
             return
-        nodes, fan_in, arity, edges = self._edges(sparse)
+        nodes, fan_in, edges = self.edges_of(sparse)
         first = run_starts(fan_in) + 1
-        for chosen in _buckets(fan_in, arity):
+        for chosen in buckets(fan_in, lambda count, terms: node_cost(count, terms) + LAYER_COST):
             offsets = np.arange(fan_in[chosen].max())[:, None]
             padded = np.where(offsets < fan_in[chosen], first[chosen] + offsets, 0)
-            yield self._number(nodes[chosen]), edges[:, : arity[chosen].max()][padded], None
+            yield self._number(nodes[chosen]), edges[padded], None
 
     def _number(self, nodes: Indices) -> int:
         start, self.size = self.size, self.size + len(nodes)
-        self._rows[nodes] = np.arange(start, self.size)
+        self.rows[nodes] = np.arange(start, self.size)
         return start
 
-    def _edges(self, blocks: list[Block]) -> tuple[Indices, Indices, Indices, Indices]:
-        """The nodes, their fan-in and factors, and their edges as in :class:`Step`."""
+    def edges_of(self, blocks: list[Block]) -> tuple[Indices, Indices, Indices]:
+        """The nodes of some blocks, their fan-in, and the rows that their edges multiply.
+
+        Those are ``[1 + edges, factors]``. The first edge has weight zero, and is for padding.
+        """
         width = max(1, *[len(block.bases) for block in blocks])
         edges = np.full((1 + sum(b.sums.edges.shape[1] for b in blocks), width), ONE, np.int64)
         edges[0, 0], start, parts = ZERO, 1, []
-        for alike in _grouped(blocks, lambda block: id(block.sums), ordered=False):
+        for alike in grouped(blocks, lambda block: id(block.sums), ordered=False):
             sums, arity = alike[0].sums, len(alike[0].bases)
             bases = np.array([block.bases for block in alike], dtype=np.int64)
             stop = start + len(alike) * sums.edges.shape[1]
-            own = self._rows[sums.edges.T + bases[:, None]]
+            own = self.rows[sums.edges.T + bases[:, None]]
             edges[start:stop, :arity], start = own.reshape(stop - start, arity), stop
-            fan_in = np.tile(sums.fan_in, len(alike))
-            parts.append((_nodes(alike), fan_in, np.full(len(fan_in), max(arity, 1))))
-        nodes, fan_in, arities = map(np.concatenate, zip(*parts, strict=True))
-        return nodes, fan_in, arities, edges
-
-    def _walk(self) -> Walk:
-        count = len(self._blocks)
-        slots = np.full(self.size, count + len(self._values))
-        first_edges, fan_ins = np.zeros((2, self.size), dtype=np.int64)
-        steps, initial = [], list[int]()
-        for blocks in _grouped(self._blocks, _step):
-            nodes, fan_in, _, edges = self._edges(blocks)
-            rows = self._rows[nodes]
-            first_edges[rows], fan_ins[rows] = run_starts(fan_in) + 1, fan_in
-            steps.append(
-                Step(
-                    len(initial),
-                    len(initial) + len(blocks),
-                    _tensor(edges),
-                    torch.arange(fan_in.max()),
-                )
-            )
-            for block in blocks:
-                rows = self._rows[block.first : block.first + len(block.sums.fan_in)]
-                slots[rows] = len(initial)
-                initial.append(rows[0])
-        for rows_of_values in self._values:
-            slots[rows_of_values] = len(initial)
-            initial.append(rows_of_values[0])
-        tables = slots, first_edges, fan_ins, np.array([*initial, ZERO])
-        return Walk(steps, *map(_tensor, tables))
+            parts.append((_nodes(alike), np.tile(sums.fan_in, len(alike))))
+        nodes, fan_in = map(np.concatenate, zip(*parts, strict=True))
+        return nodes, fan_in, edges
 
 
 def _level(block: Block) -> int:
@@ -202,12 +164,7 @@ def _dense_shape(block: Block) -> tuple[int, ...]:
     return *block.sums.dense[0].shape, *block.sums.dense[1].shape
 
 
-def _step(block: Block) -> tuple[int, int]:
-    """From the top down, and apart where padding to the largest fan-in would be wasteful."""
-    return -block.level, max(int(block.sums.fan_in.max()), 16).bit_length()
-
-
-def _grouped(
+def grouped(
     blocks: Sequence[Block], key: Callable[[Block], Any], ordered: bool = True
 ) -> list[list[Block]]:
     groups = defaultdict(list)
@@ -221,28 +178,23 @@ def _nodes(alike: Sequence[Block]) -> Indices:
     return (firsts[:, None] + np.arange(len(alike[0].sums.fan_in))).ravel()
 
 
-def _buckets(fan_in: Indices, arity: Indices) -> list[Indices]:
-    """The nodes in a few sets, each to be padded to its own largest fan-in and arity."""
+def buckets(fan_in: Indices, cost: Callable[[int, int], int]) -> list[Indices]:
+    """Places in a few sets, each of which is to be padded to its own largest fan-in.
 
-    def cost(nodes: int, terms: int, factors: int) -> int:
-        # Beside its factors, a term takes an exponential, and a sum a logarithm.
-        return nodes * (terms * factors + (terms > 1) * (4 * terms + 4)) + _LAYER_COST
-
-    radix = int(arity.max()) + 1
-    kinds, kind_of, sizes = np.unique(fan_in * radix + arity, False, True, True)
-    buckets: list[tuple[int, int, int]] = []
-    bucket_of = []
-    for kind, size in zip(kinds[::-1].tolist(), sizes[::-1].tolist(), strict=True):
-        own = size, *divmod(kind, radix)
-        merged = [(nodes + size, terms, max(factors, own[2])) for nodes, terms, factors in buckets]
-        extra = [
-            cost(*after) - cost(*before) for after, before in zip(merged, buckets, strict=True)
-        ]
-        place = int(np.argmin([*extra, cost(*own)]))
-        buckets[place : place + 1] = [[*merged, own][place]]
-        bucket_of.append(place)
-    places = np.array(bucket_of[::-1])[kind_of]
-    return [np.flatnonzero(places == place) for place in range(len(buckets))]
+    ``cost`` is that of one set, from how many members it has and their fan-in.
+    """
+    kinds, kind_of, sizes = np.unique(fan_in, False, True, True)
+    fan_ins, below = kinds.tolist(), [0, *sizes.cumsum().tolist()]
+    # The cheapest way to cover each number of the smallest kinds, and where its last set starts.
+    best = [(0, 0)]
+    for stop, widest in enumerate(fan_ins, 1):
+        starts = range(stop - 1, -1, -1 - stop // _MOST_CUTS)
+        best.append(min((best[s][0] + cost(below[stop] - below[s], widest), s) for s in starts))
+    found, stop = [], len(fan_ins)
+    while stop:
+        found.append(np.flatnonzero((best[stop][1] <= kind_of) & (kind_of < stop)))
+        stop = best[stop][1]
+    return found
 
 
 def _cut(start: int, factors: Indices, matrix: Indices | None, most: int) -> Iterator[Layer]:
@@ -252,12 +204,27 @@ def _cut(start: int, factors: Indices, matrix: Indices | None, most: int) -> Ite
     step = -(-groups // parts)
     for first in range(0, groups, step):
         own = factors[:, first : first + step].reshape(-1, arity)
-        weights = None if matrix is None else _tensor(matrix[:, first : first + step])
+        terms, places = np.nonzero(own != ONE)
+        rows = own[terms, places]
+        order = np.flatnonzero(rows != ZERO)
+        order = order[rows[order].argsort(kind="stable")]
+        read, owners = np.unique(rows[order], return_inverse=True)
         span = start + first * nodes, start + min(first + step, groups) * nodes
-        columns = _tensor(own.T).unbind() if len(own) > _FEW_TERMS and most == _CPU_EDGES else ()
-        bags = torch.arange(0, own.size, arity)
-        yield Layer(*span, fan_in, _tensor(own.ravel()), bags, columns, weights)
+        weights = None if matrix is None else tensor(matrix[:, first : first + step])
+        readers = _bags(terms[order], owners, len(read))
+        yield Layer(*span, fan_in, _bags(rows, terms, len(own)), tensor(read), readers, weights)
 
 
-def _tensor(indices: Indices) -> Tensor:
+def _bags(rows: Indices, owners: Indices, count: int) -> Bags:
+    return Bags(tensor(rows), tensor(owners.searchsorted(np.arange(count))), tensor(owners))
+
+
+def _moved(part: Any, device: torch.device) -> Any:
+    """Tensors within lists and tuples, on a device."""
+    if isinstance(part, list | tuple) and device.type != "cpu":
+        return getattr(part, "_make", type(part))([_moved(one, device) for one in part])
+    return part.to(device) if isinstance(part, Tensor) else part
+
+
+def tensor(indices: Indices) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(indices, dtype=np.int64))

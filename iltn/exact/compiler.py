@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import threading
+from collections.abc import Iterator
+
+import torch
 
 from ..ground.program import Program
-from ..logic.modes import ordinary_tensors
+from ..logic.modes import ordinary_tensors, run_while_compiling
 from .blocks import Blocks
 from .budget import MOST_EDGES, Budget, OverBudget, TooWideError
 from .circuit import Circuit
 from .leaves import Leaves
-from .order import orders
+from .order import Order, orders
 from .rows import rows_of, with_cliques_counted
 from .tables import Memo
 from .tree import Tree
@@ -19,8 +23,8 @@ from .variables import Variables
 
 # How many circuits are kept, and how many edges they may have between them.
 _MOST_CIRCUITS, _MOST_KEPT_EDGES = 256, 1 << 24
-# With several candidates, each is first given this many edges, and then this many times more.
-_FIRST_EDGES, _GROWTH = 1 << 14, 8
+# Orders are first given this many edges, and then this many times more, so many orders a round.
+_FIRST_EDGES, _GROWTH, _MOST_TRIED = 1 << 16, 8, 3
 
 
 class Compiler:
@@ -36,8 +40,8 @@ class Compiler:
         self, edges: int = MOST_EDGES, width: int | None = None, progress: bool = False
     ) -> None:
         self._settings = edges, width, progress
-        self._known: dict[bytes, Circuit | TooWideError] = {}
-        self._last: tuple[Program, bytes] | None = None
+        self._known: dict[str, Circuit | TooWideError] = {}
+        self._last: tuple[Program, str] | None = None
         self._lock = threading.Lock()
         #: How many compilations there have been.
         self.compilations = 0
@@ -47,16 +51,23 @@ class Compiler:
 
     def __call__(self, program: Program) -> Circuit:
         """The circuit of a program, or a :class:`TooWideError`."""
-        with self._lock:
-            if self._last is None or self._last[0] is not program:
-                self._last = program, _digest(program)
-            key = self._last[1]
-            if (found := self._known.pop(key, None)) is None:
-                found = self._compiled(program)
-            self._known[key] = found
+        if torch.compiler.is_compiling():
+            found = self._known[self._key(program)]
+        else:
+            with self._lock:
+                found = self._known[self._key(program)]
         if isinstance(found, TooWideError):
             raise TooWideError(found.rule, found.cause)
         return found
+
+    @run_while_compiling
+    def _key(self, program: Program) -> str:
+        """Compile if need be, and give the key under which the outcome is kept."""
+        if self._last is None or self._last[0] is not program:
+            key = _digest(program)
+            self._known[key] = self._known.pop(key, None) or self._compiled(program)
+            self._last = program, key
+        return self._last[1]
 
     def _compiled(self, program: Program) -> Circuit | TooWideError:
         kept = [getattr(known, "edges", 0) for known in self._known.values()]
@@ -66,7 +77,7 @@ class Compiler:
         budget = Budget(*self._settings)
         try:
             with ordinary_tensors():
-                tree = _smallest_tree(program, budget)
+                tree = _tree(program, budget)
                 return Circuit(program, tree.leaves, Blocks(tree))
         except TooWideError as error:
             return TooWideError(error.rule, error.cause)  # Its traceback holds every table.
@@ -74,7 +85,7 @@ class Compiler:
             budget.close()
 
 
-def _smallest_tree(program: Program, budget: Budget) -> Tree:
+def _tree(program: Program, budget: Budget) -> Tree:
     """Estimates of size ignore what the rules rule out, so the best few orders are really tried."""
     for name, factor in program.factors.items():
         if not factor.redundant:
@@ -82,46 +93,51 @@ def _smallest_tree(program: Program, budget: Budget) -> Tree:
     if sum(table.literals.size for table in program.tables) > budget.edges // 2:
         largest = max(program.tables, key=lambda table: table.literals.size)
         raise TooWideError(largest.rule, "has too many ground literals")
-    candidates = _candidates(program, budget)
-    allowance = _FIRST_EDGES if len(candidates) > 1 else budget.edges
-    while True:
-        best, blamed = None, []
-        for leaves, order in candidates:
+    forms = _forms(program)
+    sources = [_orders(leaves, budget) for leaves in forms]
+    allowance = _FIRST_EDGES + _GROWTH * sum(leaf.states.shape[1] for leaf in forms[0].leaves)
+    candidates: list[tuple[Order, Leaves]] = []
+    blamed = None
+    # Each round looks for more orders and allows more edges, so easy rules never wait for either.
+    for attempt in itertools.count():
+        for leaves, source in zip(forms, sources, strict=True):
+            candidates += [(order, leaves) for order in itertools.islice(source, 3**attempt)]
+        candidates.sort(key=lambda candidate: candidate[0].bits)
+        is_last = 2 * allowance >= min(budget.edges, budget.width * len(forms[0].leaves))
+        allowance = min(2 * allowance, budget.edges) if is_last else allowance
+        for order, leaves in candidates[: _MOST_TRIED - is_last]:
             try:
-                best = Tree(
-                    leaves, order, budget, best.edges if best else min(allowance, budget.edges)
-                )
+                with leaves.memo.attempt():
+                    return Tree(leaves, order.columns, budget, allowance)
             except OverBudget as error:
-                blamed.append(error.args[0])
-        if best:
-            return best
-        if allowance >= budget.edges:
-            raise TooWideError(blamed[0])
+                blamed = error.args[0]
+        if is_last:
+            break
         allowance *= _GROWTH
+    raise TooWideError(blamed or forms[0].blame(range(-len(forms[0].counts), program.size)))
 
 
-def _candidates(program: Program, budget: Budget) -> list[tuple[Leaves, list[int]]]:
-    """The leaves and the orders that are worth trying."""
+def _forms(program: Program) -> list[Leaves]:
+    """The rules with their exclusions counted, and as they are, unless one of those will do."""
     variables, memo = Variables(program), Memo()
     rows = [row for table in program.tables if table.output is None for row in rows_of(table)]
-    forms = [Leaves(variables, rows, memo)]
-    if counted := with_cliques_counted(rows):
-        forms.insert(0, Leaves(variables, counted, memo))
-        forms[0].allowed |= forms[1].allowed
-    candidates = []
-    for leaves in forms:
-        copies = len(variables.weights)
-        scopes = [[one for one in leaf.columns if one < copies] for leaf in leaves.leaves]
-        bits = {column: leaves.bits(column) for column in set().union(*scopes)}
-        found = orders(scopes, bits, budget.ordering + 64 * len(scopes))
-        candidates += [(leaves, order.columns) for order in found[:1]]
-    if not candidates:
-        raise TooWideError(leaves.blame(bits))
-    return candidates
+    counted = with_cliques_counted(rows)
+    if counted is None or not any(row.is_pair for row in counted):
+        return [Leaves(variables, counted or rows, memo)]
+    forms = [Leaves(variables, rows, memo), Leaves(variables, counted, memo)]
+    forms[1].allowed |= forms[0].allowed
+    return forms
 
 
-def _digest(program: Program) -> bytes:
-    digest = hashlib.blake2b(
+def _orders(leaves: Leaves, budget: Budget) -> Iterator[Order]:
+    copies = len(leaves.variables.weights)
+    scopes = [[one for one in leaf.columns if one < copies] for leaf in leaves.leaves]
+    bits = {column: leaves.bits(column) for column in set().union(*scopes)}
+    return orders(scopes, bits, budget.ordering + 256 * len(scopes))
+
+
+def _digest(program: Program) -> str:
+    digest = hashlib.sha256(
         repr((program.atoms.signatures, program.given, *program.factors)).encode()
     )
     for table in program.tables:
@@ -129,4 +145,4 @@ def _digest(program: Program) -> bytes:
         digest.update(repr((table.literals.shape, *bounds)).encode())
         digest.update(table.literals.tobytes())
         digest.update(b"" if table.cost is None else table.cost.tobytes())
-    return digest.digest()
+    return digest.hexdigest()

@@ -13,11 +13,8 @@ Key = tuple[float, ...]
 
 # A step of up to this many bits costs less than one more layer of the circuit.
 _CHEAP_BITS = 6.5
-# Up to this many bits, no other order could save what looking for it costs.
-_SETTLED_BITS = 12
 # Fill is not worked out for more neighbours than this.
 _CROWD = 48
-_MOST_RESTARTS = 24
 
 
 class Order(NamedTuple):
@@ -72,28 +69,21 @@ class _Graph:
         return sum(map(self.bits.__getitem__, columns))
 
 
-def orders(scopes: Sequence[Sequence[int]], bits: Mapping[int, float], work: int) -> list[Order]:
-    """Elimination orders for tables with these columns, the most promising first.
+def orders(
+    scopes: Sequence[Sequence[int]], bits: Mapping[int, float], work: int
+) -> Iterator[Order]:
+    """Elimination orders for tables with these columns, by one heuristic after another.
 
-    Each heuristic gives up after about ``work`` steps, and so there may be none.
+    They end when about ``work`` steps have been taken in all, so there may be none.
     """
-    found: list[Order] = []
-    if sum([len(scope) ** 2 for scope in scopes]) > work:
-        return found
-    spent, widest = 0, max([sum(map(bits.__getitem__, scope)) for scope in scopes], default=0)
-    for attempt, key in enumerate(_heuristics(scopes)):
+    for key in _heuristics(scopes):
+        work -= sum([len(scope) ** 2 + 16 for scope in scopes])
+        if work < 0:
+            return
         graph = _Graph(scopes, bits)
         if order := _greedy(graph, key, work):
-            found.append(order)
-        spent += graph.work + 100 * len(bits)
-        best = min([order.bits for order in found], default=math.inf)
-        # No order avoids the tables that the rules start with.
-        if best <= max(_SETTLED_BITS, widest + 2 + math.log2(len(bits) + 1)):
-            break
-        # More attempts are worth about as much time as the joins that they could save.
-        if attempt >= 2 and (spent > min(work, 2 ** min(best, 64)) or best > 40):
-            break
-    return sorted(found, key=lambda order: order.bits)
+            yield order
+        work -= graph.work
 
 
 def _heuristics(scopes: Sequence[Sequence[int]]) -> Iterator[Callable[[_Graph, int], Key]]:
@@ -103,7 +93,7 @@ def _heuristics(scopes: Sequence[Sequence[int]]) -> Iterator[Callable[[_Graph, i
     last = {column: place for place, scope in enumerate(scopes) for column in scope}
     yield lambda graph, column: (last[column],)
     rng = random.Random(0)
-    for _ in range(_MOST_RESTARTS):
+    while True:
         yield lambda graph, column: (graph.by_fill(column)[0] * rng.uniform(1, 1.5), rng.random())
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..logic.algebra.semiring import LOG2, Semiring
-from .circuit import Circuit, Layer
+from .circuit import Bags, Circuit, Layer
 from .variables import ONE, ZERO
 
 BITS_PER_NAT = 1 / math.log(2)
@@ -21,18 +21,18 @@ BITS_PER_NAT = 1 / math.log(2)
 _LARGEST_BITS, _SMALLEST_SUM = 40, 2.0**-55
 
 
-def upward(circuit: Circuit, weights: Tensor, penalties: Tensor, ring: Semiring) -> Tensor:
+def upward(circuit: Circuit, weights: Tensor, costs: Tensor, ring: Semiring) -> Tensor:
     """The value ``[rows, B]`` of every node, in a semiring whose product is a sum of logarithms.
 
     Args:
         circuit: What to evaluate.
         weights: ``[weights, B]``
-        penalties: ``[penalties, B]``, or ``[penalties, 1]`` if all samples have the same.
+        costs: ``[costs, B]``, or ``[costs, 1]`` if all samples have the same.
         ring: ``LOG2`` for the total weight of the answers, or ``BEST`` for the greatest.
     """
-    values = _with_inputs(circuit, weights, penalties)
+    values = _with_inputs(circuit, weights, costs)
     values[ZERO] = ring.zero
-    shared = _shared_inputs(circuit, values, penalties)
+    shared = _shared_inputs(circuit, values, costs)
     powers = _powers(shared) if ring is LOG2 else None
     for layer in circuit.layers(values.device):
         terms = _products(layer, values)
@@ -45,14 +45,14 @@ def upward(circuit: Circuit, weights: Tensor, penalties: Tensor, ring: Semiring)
 
 
 def downward(
-    circuit: Circuit, values: Tensor, penalties: Tensor, seed: Tensor
+    circuit: Circuit, values: Tensor, costs: Tensor, seed: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """``seed [B]`` times the probability of each weight and penalty, from values in ``LOG2``.
+    """``seed [B]`` times the total's gradients by the weights and costs, from values in ``LOG2``.
 
-    Penalties that the samples share get the sum over the batch.
+    That of a weight is its probability. Costs that the samples share get the sum over the batch.
     """
     flows = _seeded(circuit, values, seed)
-    powers = _powers(_shared_inputs(circuit, values, penalties))
+    powers = _powers(_shared_inputs(circuit, values, costs))
     of_matrices = None if powers is None else torch.zeros_like(powers)
     for layer in reversed(circuit.layers(values.device)):
         flow = flows[layer.start : layer.stop]
@@ -63,22 +63,19 @@ def downward(
                 continue
             shares, sums = _shares(layer, _weighted(layer, terms, values), values)
             flow = shares.mul_(flow / sums)
-        else:
-            flow = flow.clone()
         _spread(layer, flows, flow)
-    of_weights, of_penalties = _of_inputs(circuit, flows, penalties)
     if powers is not None and of_matrices is not None:
-        of_penalties = of_penalties + (of_matrices * powers)[circuit.penalties, None]
-    return of_weights, of_penalties
+        flows[circuit.penalties, 0] += (of_matrices * powers)[circuit.penalties]
+    return _of_inputs(circuit, flows, costs)
 
 
 def curvature(
-    circuit: Circuit, values: Tensor, seed: Tensor, along_weights: Tensor, along_penalties: Tensor
+    circuit: Circuit, values: Tensor, seed: Tensor, along_weights: Tensor, along_costs: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The derivatives of :func:`downward` in one direction, and ``[B]`` that of the total.
 
     The direction scores each answer. The last result is the mean of that score, and the others are
-    its covariance with each weight and penalty.
+    its covariance with each weight and cost.
     """
     layers = circuit.layers(values.device)
 
@@ -86,7 +83,7 @@ def curvature(
         shares, sums = _shares(layer, _weighted(layer, _products(layer, values), values), values)
         return shares.div_(sums), _weighted(layer, _products(layer, means), means)
 
-    means = _with_inputs(circuit, along_weights, along_penalties)
+    means = _with_inputs(circuit, along_weights, along_costs)
     # What cannot happen has no say, even if its direction is infinite.
     inputs = slice(circuit.penalties.stop)
     means[inputs].masked_fill_(values[inputs] == -math.inf, 0)
@@ -101,7 +98,7 @@ def curvature(
         _spread(layer, changes, change.mul_(shares))
         _spread(layer, flows, shares.mul_(flows[span]))
     mean = means[circuit.root].masked_fill(values[circuit.root] == -math.inf, 0)
-    return *_of_inputs(circuit, changes, along_penalties), mean
+    return *_of_inputs(circuit, changes, along_costs), mean
 
 
 class _MatrixProduct:
@@ -131,21 +128,29 @@ class _MatrixProduct:
         return self.terms.mul_(torch.bmm(self.matrix, ratios)).transpose(0, 1)
 
 
-def _with_inputs(circuit: Circuit, weights: Tensor, penalties: Tensor) -> Tensor:
+def _with_inputs(circuit: Circuit, weights: Tensor, costs: Tensor) -> Tensor:
     values = weights.new_empty(circuit.size, weights.shape[1])
-    values[: ONE + 1], values[circuit.weights], values[circuit.penalties] = 0, weights, penalties
+    values[: ONE + 1], values[circuit.weights] = 0, weights
+    if count := circuit.penalties.stop - circuit.penalties.start:
+        penalties, parts = circuit.costs(costs.device)
+        sums = costs.new_zeros(count, costs.shape[1])
+        values[circuit.penalties] = sums.index_add_(0, penalties, -costs.index_select(0, parts))
     return values
 
 
-def _of_inputs(circuit: Circuit, flows: Tensor, penalties: Tensor) -> tuple[Tensor, Tensor]:
-    return flows[circuit.weights].clone(), flows[circuit.penalties].sum_to_size(
-        penalties.shape
-    ).clone()
+def _of_inputs(circuit: Circuit, flows: Tensor, costs: Tensor) -> tuple[Tensor, Tensor]:
+    of_costs = costs.new_zeros(costs.shape)
+    if circuit.penalties.stop > circuit.penalties.start:
+        penalties, parts = circuit.costs(costs.device)
+        own = flows[circuit.penalties]
+        own = own.sum(1, keepdim=True) if costs.shape[1] == 1 else own
+        of_costs.index_add_(0, parts, -own.index_select(0, penalties))
+    return flows[circuit.weights].clone(), of_costs
 
 
-def _shared_inputs(circuit: Circuit, values: Tensor, penalties: Tensor) -> Tensor | None:
+def _shared_inputs(circuit: Circuit, values: Tensor, costs: Tensor) -> Tensor | None:
     """``[inputs, 1]``, if the first sample's constants and penalties are everyone's."""
-    is_shared = penalties.shape[1] == 1 or not len(penalties)
+    is_shared = costs.shape[1] == 1 or not len(costs)
     return values[: circuit.penalties.stop, :1] if is_shared and circuit.is_dense else None
 
 
@@ -162,13 +167,18 @@ def _seeded(circuit: Circuit, values: Tensor, seed: Tensor) -> Tensor:
     return flows
 
 
+def _summed(table: Tensor, bags: Bags) -> Tensor:
+    """``[bags, B]``"""
+    if (table.is_cpu or table.is_cuda) and table.numel():
+        return torch.embedding_bag(table, bags.rows, bags.starts)[0]
+    sums = table.new_zeros(len(bags.starts), table.shape[1])
+    return sums.index_add_(0, bags.owners, table.index_select(0, bags.rows))
+
+
 def _products(layer: Layer, values: Tensor) -> Tensor:
     """``[fan_in, groups, B]``: the sum of each term's rows."""
-    if values.is_cpu and values.dtype == torch.float32 and values.numel():
-        terms = torch.embedding_bag(values, layer.factors, layer.bags)[0]
-    else:
-        terms = values.index_select(0, layer.factors).unflatten(0, (len(layer.bags), -1)).sum(1)
-    return terms.view(layer.fan_in, len(terms) // layer.fan_in, terms.shape[1])
+    terms = _summed(values, layer.factors)
+    return terms.view(layer.fan_in, terms.shape[0] // layer.fan_in, terms.shape[1])
 
 
 def _weighted(layer: Layer, terms: Tensor, values: Tensor) -> Tensor:
@@ -195,10 +205,4 @@ def _spread(layer: Layer, flows: Tensor, flow: Tensor) -> None:
 
 
 def _add_to_factors(layer: Layer, flows: Tensor, flow: Tensor) -> None:
-    rows = flow.reshape(len(layer.bags), 1, flows.shape[1])
-    if len(layer.columns) > 1:
-        for column in layer.columns:
-            flows.index_add_(0, column, rows[:, 0])
-    else:
-        repeated = rows.expand(-1, len(layer.factors) // len(rows), -1)
-        flows.index_add_(0, layer.factors, repeated.flatten(0, 1))
+    flows.index_add_(0, layer.read, _summed(flow.flatten(0, -2), layer.readers))

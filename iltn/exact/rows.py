@@ -24,6 +24,11 @@ class Row(NamedTuple):
     def is_clause(self) -> bool:
         return self.low == 1 and self.high >= len(self.literals)
 
+    @property
+    def is_pair(self) -> bool:
+        """Whether it says that two literals exclude each other."""
+        return len(self.literals) == 2 and self.is_clause and self.cost is None
+
 
 def rows_of(table: CountTable) -> list[Row]:
     high = table.literals.shape[1] if table.at_most is None else table.at_most
@@ -43,7 +48,7 @@ def with_cliques_counted(rows: list[Row]) -> list[Row] | None:
     pairs: dict[tuple[int, int], Row] = {}
     kept = []
     for row in rows:
-        if len(row.literals) == 2 and row.is_clause and row.cost is None:
+        if row.is_pair:
             first, second = sorted(literal ^ 1 for literal in row.literals)
             excludes[first].add(second)
             excludes[second].add(first)

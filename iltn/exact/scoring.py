@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -17,18 +15,18 @@ _MOST_LITERALS = 1 << 24
 def broken_rules(
     circuit: Circuit, answers: Tensor, given: Tensor, costs: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Whether each answer breaks a hard rule, and what its broken soft rules cost: ``[n, B]``.
+    """Whether answers break a hard rule ``[n, B]``, and how often they pay each cost.
 
     Args:
         circuit: Holds the program.
         answers: Booleans ``[n, atoms, B]``.
         given: Booleans ``[given, B]``.
-        costs: ``[costs, B or 1]``
+        costs: ``[costs, B or 1]``. The second result is ``[costs, n, B]``, with their dtype.
     """
     literals = sum(table.literals.size for table in circuit.program.tables) * answers.shape[2]
     parts = answers.split(max(_MOST_LITERALS // max(literals, 1), 1))
-    invalid, paid = zip(*[_broken(circuit, part, given, costs) for part in parts], strict=True)
-    return torch.cat(invalid), torch.cat(paid)
+    invalid, times = zip(*[_broken(circuit, part, given, costs) for part in parts], strict=True)
+    return torch.cat(invalid), torch.cat(times, 1)
 
 
 def _broken(
@@ -50,10 +48,8 @@ def _broken(
         elif places is None:
             invalid = invalid | (fails.amax(0) > 0)
         else:
-            times = times.index_add(0, places, fails.to(times.dtype))
-    forbidden = (costs == math.inf)[:, None]
-    paid = (times * costs[:, None].masked_fill(forbidden, 0)).sum(0)
-    return invalid | ((times * forbidden).sum(0) > 0), paid
+            times.index_add_(0, places, fails.to(times.dtype))
+    return invalid, times
 
 
 def _fails(table: CountTable, truths: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -105,6 +106,16 @@ class Memo:
             self._results[key] = work()
         result: Result = self._results[key]
         return result
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Forget what is worked out in here if that fails, so that its memory is freed."""
+        before = dict(self._arrays), dict(self._results)
+        try:
+            yield
+        except Exception:
+            self._arrays, self._results = before
+            raise
 
 
 def fingerprints(states: Indices) -> NDArray[np.int64]:

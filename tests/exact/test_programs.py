@@ -52,7 +52,7 @@ def random_program(rng):
         for first, second in itertools.pairwise(picks):
             rows = np.array(list(itertools.product(first, second, [rng.choice([-1, pool[-1]])])))
             builder.require(rows, cost=np.array([rng.randrange(COSTS) for _ in rows]))
-    program, truths = builder.finish()
+    program, truths = builder.finish()[:2]
     return program, torch.cat([torch.zeros(0, BATCH), *truths])
 
 
