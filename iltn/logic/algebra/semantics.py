@@ -9,11 +9,11 @@ from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import hardtanh, logsigmoid
+from torch.nn.functional import hardtanh
 
 from ..modes import is_plain_eager, may_differentiate
 from ..syntax.names import suggestion
-from .cardinality import Bounds, kth_greatest, probabilities
+from .cardinality import Bounds, log_probability, min_max_count, probability
 from .means import (
     SMALL,
     Axes,
@@ -24,7 +24,7 @@ from .means import (
     unbounded_power_mean,
 )
 from .scalars import one_minus
-from .semiring import LOG, PROBABILITY, safe_log
+from .semiring import safe_log
 
 Law = Literal["complement", "de_morgan", "power_means", "product", "min_max", "exact"]
 #: The numbers that the operators work on: truths, their logarithms, or Booleans.
@@ -127,8 +127,8 @@ class Semantics:
         """Reduce the last axis of ``truths [..., n]``, counting only where ``mask [..., n]``."""
         return self.from_error(_masked_mean(self.error_mean, self.error(truths), p, mask, 0))
 
-    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
-        """The value ``[...]`` of a counting quantifier, and that of its negation.
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
+        """The value ``[...]`` of a counting quantifier.
 
         By default it is the probability that the count of independent members is within bounds.
 
@@ -137,9 +137,7 @@ class Semantics:
             false: The value of each member's negation, ``[..., n]``.
             bounds: The counts that are allowed.
         """
-        inside, outside = probabilities(self.decode(true), self.decode(false), bounds, PROBABILITY)
-        total = inside + outside  # It is 1, but for rounding.
-        return self.encode(inside / total), self.encode(outside / total)
+        return self.encode(probability(self.decode(true), self.decode(false), bounds))
 
     def encode(self, truths: Tensor) -> Tensor:
         """Truths in [0, 1] in the form that the operators take."""
@@ -207,11 +205,11 @@ class Lukasiewicz(Semantics):
         # Shifting each operand before it is broadcast saves passes over the large result.
         return torch.relu(sum((operand - 1 for operand in operands[1:]), operands[0]))
 
-    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
         """``at least k`` is the sum of the truths less ``k - 1``, clipped to [0, 1]."""
         total, ends = true.sum(-1), (bounds.start, bounds.stop.maximum(bounds.start))
         enough, too_many = (hardtanh(total - (k - 1), 0.0, 1.0) for k in ends)
-        return enough - too_many, one_minus(enough) + too_many
+        return bounds.signed(enough - too_many)
 
 
 class Godel(Semantics):
@@ -234,12 +232,8 @@ class Godel(Semantics):
     def disjoin_all(self, *operands: Tensor) -> Tensor:
         return _extreme(operands, lowest=False)
 
-    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
-        """``at least k`` is the k-th greatest truth."""
-        most = bounds.extremes(true.shape[-1])[1]
-        enough, too_many = (kth_greatest(true, k, most) for k in (bounds.start, bounds.stop))
-        value = torch.minimum(enough, one_minus(too_many)) * (bounds.start < bounds.stop)
-        return value, one_minus(value)
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
+        return min_max_count(true, bounds)
 
 
 class Log(Semantics):
@@ -273,10 +267,8 @@ class Log(Semantics):
     def exists(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
         return _masked_mean(log_power_mean, truths, p, mask, -math.inf)
 
-    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
-        # Through the log-odds, a probability is as accurate near 1 as near 0.
-        inside, outside = probabilities(true, false, bounds, LOG)
-        return logsigmoid(inside - outside), logsigmoid(outside - inside)
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
+        return log_probability(true, false, bounds)
 
     def encode(self, truths: Tensor) -> Tensor:
         return safe_log(truths)
@@ -309,9 +301,8 @@ class Boolean(Semantics):
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         return self.disjoin(self.negate(a), b)
 
-    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor]:
-        holds = bounds.contain(true.sum(-1))
-        return holds, ~holds
+    def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
+        return bounds.contain(true.sum(-1))
 
     def encode(self, truths: Tensor) -> Tensor:
         return truths if truths.dtype == torch.bool else truths > 0.5

@@ -5,10 +5,15 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 from torch import Tensor
 
-from .semiring import Semiring
+from .semiring import PROBABILITY, Semiring
+
+#: With so few counts, one product with a matrix of zeros and ones beats shifting and adding.
+_NARROW = 12
 
 
 class Tally:
@@ -24,7 +29,7 @@ class Tally:
         self._levels = [self._capped(members)]
         while (level := self._levels[-1]).shape[0] > 1:
             first, second, odd = _halves(level)
-            pairs = self._capped(self._convolved(first, second))
+            pairs = self._added(first, second)
             if odd.shape[0]:
                 pairs = torch.cat([pairs, self._padded(odd, 1, pairs.shape[1])])
             self._levels.append(pairs)
@@ -47,6 +52,22 @@ class Tally:
             ]
             outside = torch.cat([*parts, outside[half : half + odd.shape[0], :width]])
         return self._reaching(outside, self._counts)
+
+    def _added(self, first: Tensor, second: Tensor) -> Tensor:
+        """The weights of the sum of each pair."""
+        width = first.shape[1]
+        # A GPU may round a product of matrices to TF32.
+        if self._ring is not PROBABILITY or width > _NARROW or not first.is_cpu:
+            return self._capped(self._convolved(first, second))
+        products = first[:, :, None] * second[:, None]
+        counts = torch.arange(width, device=first.device)
+        sums = (counts[:, None] + counts).flatten()
+        bins = torch.arange(min(2 * width - 1, self._top + 1), device=first.device)[:, None]
+        hits = bins == (sums.clamp(max=self._top) if self._saturates else sums)
+        found = hits.to(first.dtype) @ products.reshape(
+            len(first), width**2, math.prod(first.shape[2:])
+        )
+        return found.view(len(first), len(bins), *first.shape[2:])
 
     def _convolved(self, first: Tensor, second: Tensor) -> Tensor:
         ring, width = self._ring, first.shape[1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from einops import rearrange
@@ -22,10 +22,15 @@ from .reader import Reader
 from .reduction import Region
 from .values import Axis, Value, union
 
-#: The value of a formula, and that of its negation.
-BothSigns = tuple[Value, Value]
 #: Beyond any count, and exact in every float.
 _UNBOUNDED = 2**62
+
+
+class Counter(NamedTuple):
+    """What one counting quantifier knows before it runs. See :class:`Bounds`."""
+
+    semantics: Semantics
+    negated: bool
 
 
 def bounds_of(reader: Reader, formula: Counting, frame: Frame) -> list[Value]:
@@ -35,9 +40,9 @@ def bounds_of(reader: Reader, formula: Counting, frame: Frame) -> list[Value]:
     return [start, last[0] if last else Value(reader.constant(_UNBOUNDED))]
 
 
-def within(start: Tensor, stop: Tensor, counts: Tensor | int) -> Tensor:
-    """Whether exact counts lie within bounds."""
-    return Bounds(start, stop, None).contain(counts)
+def within(start: Tensor, stop: Tensor, counts: Tensor | int, negated: bool) -> Tensor:
+    """Whether exact counts lie within bounds, or if ``negated`` outside them."""
+    return Bounds(start, stop, None, negated).contain(counts)
 
 
 def with_one_list(reader: Reader, outer: Frame, inner: Frame, own: Sequence[Axis]) -> Frame:
@@ -50,43 +55,38 @@ def with_one_list(reader: Reader, outer: Frame, inner: Frame, own: Sequence[Axis
 
 
 def count(
-    reader: Reader, semantics: Semantics, body: BothSigns, bounds: list[Value], region: Region
-) -> BothSigns:
-    """Apply the semantics' count to the members of a region. Those left out count as false."""
-    absent = [
-        reader.crisp(Value(reader.constant(False)), sign, semantics) for sign in (True, False)
-    ]
-    sides = list(body)
+    reader: Reader, counter: Counter, body: list[Value], bounds: list[Value], region: Region
+) -> Value:
+    """Count the members of a region, whose ``body`` has each one's value and its negation's."""
+    false = Value(reader.constant(False))
+    absent = [reader.crisp(false, sign, counter.semantics) for sign in (True, False)]
     for mask in region.masks:
-        sides = [
-            reader.pointwise(torch.where, mask, *pair) for pair in zip(sides, absent, strict=True)
+        body = [
+            reader.pointwise(torch.where, mask, *pair) for pair in zip(body, absent, strict=True)
         ]
-    outer = [axis for axis in union(sides) if axis not in region.whole + list(region.segmented)]
-    outer = [*region.segmented, *outer]
-    tables = [reader.expand(side, outer + region.whole).data for side in sides]
+    inner = [*region.segmented, *region.whole]
+    outer = [*region.segmented, *[axis for axis in union(body) if axis not in inner]]
+    tables = [reader.expand(side, outer + region.whole).data for side in body]
     members = [reader.step(outer + region.whole, _one_axis, t, len(outer)).data for t in tables]
     sides = [Value(data, tuple(outer)) for data in members]
     limits = [reader.align(bound, bound.axes) for bound in bounds]
     may_look = reader.host_sync or not any(isinstance(limit, Ref) for limit in limits)
     thresholds = reader.do(_thresholds, *limits) if may_look else None
     if region.segmented:
-        return _count_lists(reader, semantics, sides + absent, bounds, thresholds, region)
+        return _count_lists(reader, counter, sides + absent, bounds, thresholds, region)
     axes = union([*sides, *bounds])
     aligned = [reader.align(value, axes) for value in (*sides, *bounds)]
-    both = reader.do(count_members, semantics, thresholds, *aligned)
-    return reader.step(axes, operator.getitem, both, 0), reader.step(
-        axes, operator.getitem, both, 1
-    )
+    return reader.step(axes, count_members, counter, thresholds, *aligned)
 
 
 def _count_lists(
     reader: Reader,
-    semantics: Semantics,
+    counter: Counter,
     sides: list[Value],
     bounds: list[Value],
     thresholds: Any,
     region: Region,
-) -> BothSigns:
+) -> Value:
     """Count the listed members of each outer tuple. One that has none counts 0."""
     ((listed, positions),) = region.segmented.items()
     moved = [reader.move(bound, positions) for bound in bounds]
@@ -97,37 +97,34 @@ def _count_lists(
     first = {listed: Value(firsts, (reader.axis(reader.do(len, firsts), selected=True),))}
     axes = [*first[listed].axes, *rest]
     limits = [reader.expand(reader.move(bound, first), axes).data for bound in moved]
-    both = reader.do(count_groups, semantics, thresholds, rows, shapes, *limits, *members)
+    counted = reader.do(count_groups, counter, thresholds, rows, shapes, *limits, *members)
+    allows_none, axes = reader.pointwise(within, *bounds, 0, counter.negated), [*positions, *rest]
+    empty = reader.expand(reader.crisp(allows_none, True, counter.semantics), axes).data
     places = [reader.move(at, first).data for at in positions.values()]
-    allows_none, axes, found = reader.pointwise(within, *bounds, 0), [*positions, *rest], []
-    for part, sign in enumerate((True, False)):
-        empty = reader.expand(reader.crisp(allows_none, sign, semantics), axes).data
-        counted = reader.do(operator.getitem, both, part)
-        found.append(reader.step(axes, _put, empty, counted, *places))
-    return found[0], found[1]
+    return reader.step(axes, _put, empty, counted, *places)
 
 
 def count_members(
-    semantics: Semantics,
+    counter: Counter,
     thresholds: tuple[int, ...] | None,
     true: Tensor,
     false: Tensor,
     start: Tensor,
     stop: Tensor,
-) -> tuple[Tensor, Tensor]:
+) -> Tensor:
     """Count the members ``[..., n]`` within bounds ``[...]``."""
-    return semantics.count(true, false, Bounds(start, stop, thresholds))
+    return counter.semantics.count(true, false, Bounds(start, stop, thresholds, counter.negated))
 
 
 def count_groups(
-    semantics: Semantics,
+    counter: Counter,
     thresholds: tuple[int, ...] | None,
     rows: Tensor,
     shapes: tuple[tuple[int, int], ...],
     start: Tensor,
     stop: Tensor,
     *members_then_padding: Tensor,
-) -> tuple[Tensor, Tensor]:
+) -> Tensor:
     """Count members ``[listed, ..., n]`` in the tables that :func:`_padded_groups` gives."""
     true, false, *padding = members_then_padding
     sizes, heights = [math.prod(shape) for shape in shapes], [shape[0] for shape in shapes]
@@ -139,8 +136,8 @@ def count_groups(
     tables = zip(shapes, start.split(heights), stop.split(heights), *gathered, strict=True)
     for shape, low, high, *sides in tables:
         lists = [rearrange(s.unflatten(0, shape), "g slot ... n -> g ... (slot n)") for s in sides]
-        found.append(count_members(semantics, thresholds, lists[0], lists[1], low, high))
-    return torch.cat([pair[0] for pair in found]), torch.cat([pair[1] for pair in found])
+        found.append(count_members(counter, thresholds, lists[0], lists[1], low, high))
+    return torch.cat(found)
 
 
 def _padded_groups(*columns: Tensor) -> tuple[Tensor, Tensor, tuple[tuple[int, int], ...]]:

@@ -57,7 +57,7 @@ def _margin(
     if symbol in ("=", "!="):
         gap = -gap.abs().unsqueeze(-1).flatten(rank).sum(-1)
     gap = _scalars(gap, rank, f"each side of {comparison.operator}")
-    if host_sync and gap.isnan().any():
+    if host_sync and gap.numel() and math.isnan(gap.detach().amax()):
         raise GroundingError(f"{comparison} compares NaN; a guard can exclude those tuples")
     return gap / comparison.scale
 

@@ -24,7 +24,7 @@ from ..syntax.formulas import (
     as_exponent,
 )
 from ..syntax.quantifiers import Counting
-from .counting import BothSigns, bounds_of, count
+from .counting import Counter, bounds_of, count
 from .frames import Frame
 from .numeric import graded
 from .reader import Reader
@@ -69,7 +69,7 @@ class Evaluator:
             case Forall() | Exists():
                 return self.quantified(formula, frame)
             case Counting():
-                return self.counting(formula, frame)[0]
+                return self.counting(formula, True, frame)
         raise TypeError(f"{type(formula).__name__} is no formula of this library")
 
     def junction(self, conjunction: bool, parts: list[Value], frame: Frame) -> Value:
@@ -93,13 +93,13 @@ class Evaluator:
         p = self.exponent(formula)
         return reader.step(kept, quantify, operator, p, *[table.data for table in flat])
 
-    def counting(self, formula: Counting, frame: Frame) -> BothSigns:
+    def counting(self, formula: Counting, positive: bool, frame: Frame) -> Value:
         """Evaluate the body for all tuples, and count those that the guard keeps."""
         inner, own = self.masked_by_guard(formula, frame)
         true = self.truth(formula.body, inner)
-        body = true, self.reader.pointwise(self.semantics.negate, true)
-        bounds = bounds_of(self.reader, formula, frame)
-        return count(self.reader, self.semantics, body, bounds, Region.between(frame, inner, own))
+        body = [true, self.reader.pointwise(self.semantics.negate, true)]
+        bounds, region = bounds_of(self.reader, formula, frame), Region.between(frame, inner, own)
+        return count(self.reader, Counter(self.semantics, not positive), body, bounds, region)
 
     def masked_by_guard(self, formula: Quantified, frame: Frame) -> tuple[Frame, list[Axis]]:
         """The frame of a quantifier's body, and the axes that it adds."""

@@ -26,7 +26,7 @@ from ..syntax.formulas import (
 )
 from ..syntax.normal_form import Signed, flatten, split
 from ..syntax.quantifiers import Counting
-from .counting import BothSigns, bounds_of, count, with_one_list, within
+from .counting import Counter, bounds_of, count, with_one_list, within
 from .frames import Frame
 from .numeric import graded
 from .plain import Evaluator
@@ -72,7 +72,7 @@ class Planner(Evaluator):
             if isinstance(formula, Excuse):
                 return excused(reader, formula, positive, semantics, frame)
             if isinstance(formula, Counting):
-                return self.counting(formula, frame)[not positive]
+                return self.counting(formula, positive, frame)
             if isinstance(formula, Not):
                 return self.signed((formula.operand, not positive), frame)
             for conjunction in (True, False):
@@ -131,24 +131,21 @@ class Planner(Evaluator):
             outer = replace(outer, binders=outer.binders + inner.binders, body=inner.body)
         return outer
 
-    def counting(self, formula: Counting, frame: Frame) -> BothSigns:
-        key = id(formula), id(self)
+    def counting(self, formula: Counting, positive: bool, frame: Frame) -> Value:
+        # Both signs share their members, or nested counts would double in number at each level.
+        reader, member, key = self.reader, (formula.body, True), (id(formula), id(self))
         if key not in frame.known:
-            frame.known[key] = self._counting(formula, frame), formula
-        both: BothSigns = frame.known[key][0]
-        return both
-
-    def _counting(self, formula: Counting, frame: Frame) -> BothSigns:
-        reader, member = self.reader, (formula.body, True)
-        bounds = bounds_of(reader, formula, frame)
-        inner, own = self.bind(formula, frame)
-        inner = self.support(member, apply_guard(self, formula, inner))
+            inner, own = self.bind(formula, frame)
+            inner = self.support(member, apply_guard(self, formula, inner))
+            inner = inner if self is self.crisp else with_one_list(reader, frame, inner, own)
+            frame.known[key] = inner, own, formula
+        (inner, own, _), bounds = frame.known[key], bounds_of(reader, formula, frame)
         if self is self.crisp:
-            holds = reader.pointwise(within, *bounds, self.tally(member, frame, inner, own))
-            return holds, reader.pointwise(self.semantics.negate, holds)
-        inner = with_one_list(reader, frame, inner, own)
-        body = self.signed(member, inner), self.signed((formula.body, False), inner)
-        return count(reader, self.semantics, body, bounds, Region.between(frame, inner, own))
+            counts = self.tally(member, frame, inner, own)
+            return reader.pointwise(within, *bounds, counts, not positive)
+        body = [self.signed((formula.body, sign), inner) for sign in (True, False)]
+        counter = Counter(self.semantics, not positive)
+        return count(reader, counter, body, bounds, Region.between(frame, inner, own))
 
     def tally(
         self, signed: Signed, outer: Frame, inner: Frame, own: Sequence[Axis], *worth: Value
