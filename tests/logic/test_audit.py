@@ -1,6 +1,8 @@
+import csv
 import itertools
 import random
 
+import pandas as pd
 import pytest
 import torch
 
@@ -122,3 +124,82 @@ def test_rules_of_one_form_get_the_findings_that_they_get_alone():
         return [(r.violations.tolist(), r.vacuous.tolist(), r.worst) for r in report.rules.values()]
 
     assert findings("\n".join(texts)) == [findings(text)[0] for text in texts]
+
+
+BIRDS = parse("""
+    domain Bird = {"=cmd()", "<b>", "Zoë, jr"}
+    predicate flies(Bird)
+    "@small": forall cost in Bird: small(cost)
+    usually [soft=rarity(x)]: forall x: flies(x)
+    never [soft=1]: forall x: ~flies(x)
+""")
+FLOCKS = {
+    "flies": torch.tensor([[0.25, 1, 0], [1, 1, 1]]),
+    "small": torch.tensor([[1, 1, 1], [1, 0.125, 1]]),
+    "rarity": torch.tensor([2.0, 3, -0.5]),
+}
+
+
+def test_soft_rules_are_reported_apart_from_hard_ones():
+    report = BIRDS.check(**FLOCKS)
+    assert report.ok.tolist() == BIRDS.holds(**FLOCKS).tolist() == [True, False]
+    assert report.cost.tolist() == [2.5, 3]
+    assert report["@small"].cost is None
+    assert not report["usually"].contradicts
+    hard, soft = str(report).split("\n\n")
+    assert "FAILS in 1 of 2" in hard
+    assert "usually" not in hard
+    assert "sample 0: x==cmd() (costs 2)" in soft
+    assert "<b>" not in report._repr_html_()
+
+
+def test_rows_go_straight_into_pandas():
+    table = pd.DataFrame(BIRDS.check(**FLOCKS).rows())
+    assert list(table) == ["rule", "sample", "where", "truth", "cost", "cost_", "x"]
+    assert table.groupby("sample")["cost"].sum().tolist() == [2.5, 3]
+    assert table.iloc[0][["rule", "sample", "cost_", "truth"]].tolist() == [
+        "@small",
+        1,
+        "<b>",
+        0.125,
+    ]
+    assert table[table.rule == "usually"].x.tolist() == ["=cmd()", "Zoë, jr"]
+
+
+def test_no_name_in_a_csv_file_is_a_formula(tmp_path):
+    BIRDS.check(**FLOCKS).to_csv(tmp_path / "found.csv", "@small", "usually")
+    with (tmp_path / "found.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = [(row["rule"], row["x"], row["cost"]) for row in csv.DictReader(file)]
+    assert rows == [
+        ("'@small", "", ""),
+        ("usually", "'=cmd()", "2.0"),
+        ("usually", "Zoë, jr", "-0.5"),
+    ]
+    assert pd.read_csv(tmp_path / "found.csv").rule.tolist() == [row[0] for row in rows]
+
+
+def test_the_first_of_a_hundred_million_rows_come_without_the_others():
+    report = parse("forall x, y, z: a(x, y) & a(y, z) -> b(x, z)").check(
+        a=torch.ones(500, 500), b=torch.zeros(500, 500)
+    )
+    assert report["rule1"].violations == 500**3
+    assert [row["z"] for row in itertools.islice(report.rows(), 3)] == [0, 1, 2]
+
+
+def test_rows_in_many_slices_are_all_there_in_order_and_outlive_a_change_of_the_data():
+    r = (torch.rand(2, 60, 60) < 0.05).float()
+    expected = (r[:, :, :, None] * r[:, None] * (1 - r[:, :, None])).nonzero().tolist()
+    report = parse("forall x, y, z: r(x, y) & r(y, z) -> r(x, z)").check(r=r)
+    r.zero_()
+    assert [[row[key] for key in ("sample", *"xyz")] for row in report.rows()] == expected
+
+
+def test_a_soft_plug_in_has_rows_and_a_cost_for_each_sample():
+    kb = parse("predicate v(3)\n[soft=price]: exactly 1 of {v(0), v(1)}, {v(1), v(2)}")
+    report = kb.check(v=torch.tensor([[1.0, 0, 0], [0, 0, 0]]), price=torch.tensor([2.0, 3.0]))
+    assert report.cost.tolist() == [2, 6]
+    assert [(row["sample"], row["where"], row["cost"]) for row in report.rows()] == [
+        (0, "{v(1), v(2)}", 2),
+        (1, "{v(0), v(1)}", 3),
+        (1, "{v(1), v(2)}", 3),
+    ]

@@ -1,5 +1,6 @@
 import contextlib
 import random
+import re
 
 import pytest
 import torch
@@ -7,15 +8,21 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from iltn.logic import (
+    Constant,
     Constraint,
     Counts,
     Domain,
     Function,
     KnowledgeBase,
+    LearnedCost,
     ParseError,
     Predicate,
     Signature,
     Variable,
+    at_least,
+    at_most,
+    between,
+    exactly,
     exists,
     forall,
     paired,
@@ -33,6 +40,8 @@ predicate bit(Person, 2)
 "the first" [weight=0.25]: forall[p=inf] x, y in Person, z where x != y: ~r(x, y) | r(y, z)
 sums [learned weight=1]: forall (x in Image, n): exists[p=sharp] d in Digit: digit(x, d) & d = n
 odd: forall u in _, x in Person: (a <-> b) <-> r(x, "New York") -> (age(u) - -1.5) * 2 >= 7 % 4
+few [soft=age(x) / 2]: forall x in Person: a | (between 1 and age(x) y in Person: r(x, y))
+low [learned soft=-1, weight=2]: at most 2 x in Person where a: age(x) <=[scale=0.5] 3
 two: between 1 and 2 of {bit(0, 0), ~bit(2, 1)}"""
 
 
@@ -163,3 +172,95 @@ def test_counting_rules_read_back_with_the_same_value(groups, low, high):
 def test_a_plug_in_that_text_cannot_say_is_not_dropped_in_silence():
     with pytest.raises(ParseError, match="plug-in's own code"):
         parse(str(KnowledgeBase({"mine": Constraint(Signature("v", (2,)))})))
+
+
+@pytest.mark.parametrize(
+    ("text", "meaning"),
+    [
+        ("∀x (Owl(x) → Bird(x))", "forall x: Owl(x) -> Bird(x)"),
+        ("∀x∀y(R(x,y) ⟷ ¬R(y,x)).", "forall x: forall y: R(x, y) <-> ~R(y, x)"),
+        ("∀x (A(x)) → ∃x B(x) ∧ c", "(forall x: A(x)) -> (exists x: B(x)) & c"),
+        ("¬∃x (A(x)) ∨ c", "~(exists x: A(x)) | c"),
+        ("(∀x)[A(x) ⊃ [B(x) ≡ c]]", "forall x: A(x) -> (B(x) <-> c)"),
+        ("∃!x A(x) ∧ ∄x B(x)", "(exactly 1 x: A(x)) & ~(exists x: B(x))"),
+        ("a ⊕ b ∧ c → d xor e", "~(a <-> b & c) -> ~(d <-> e)"),
+        ("Won(l’Oreal, 2008Olympics)", 'Won("l’Oreal", "2008Olympics")'),
+        ("at least 2 x (A(x)) | c", "(at least 2 x: A(x)) | c"),
+    ],
+)
+def test_textbook_notation(text, meaning):
+    assert parse(text).rules == parse(meaning).rules
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "message"),
+    [
+        ("at most 4: a(d)", 10, "a bound and then a variable"),
+        ("atmost 4 d: a(d)", 8, "did you mean 'at most'"),
+        ("between 1 to 3 d: a(d)", 11, "expected 'and'"),
+        ("∀x (A(x) → B(x)", 16, "expected ')'"),
+        ("forall x: a(2x)", 14, "expected ',' or ')'"),
+        ("a ^ b", 3, "write & or xor"),
+        ("r [sof=2]: a", 4, "'weight=' or 'soft='"),
+        ("r [soft=inf]: a", 9, "a cost is finite"),
+        ("r [learned soft=w]: a", 17, "starts from a number"),
+        ("a <=[0.5] b", 6, "expected 'scale='"),
+    ],
+)
+def test_a_mistake_in_a_bound_a_cost_or_a_scale_is_pointed_at(text, column, message):
+    with pytest.raises(ParseError, match=re.escape(message)) as caught:
+        parse(text)
+    assert caught.value.column == column
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "xor: xor | at & most -> exactly(between)",
+        "soft [weight=2]: forall at, least: between(at, least) & exactly(at)",
+        "exactly: exactly - 1 < between & scale(xor)",
+        "one: a\nxor: b",
+    ],
+)
+def test_words_that_became_keywords_after_the_first_release_are_still_names(text):
+    assert str(parse(text)) == text
+    quoted = re.sub("xor|at|most|least|exactly|between|soft|scale", r'"\g<0>"', text)
+    assert parse(text).rules == parse(quoted).rules
+
+
+def test_counts_and_costs_print_back_whatever_their_names():
+    rng, words = random.Random(0), ["at", "most", "least", "exactly", "between", "xor", "of", "inf"]
+    for _ in range(400):
+        x, y, z, bound, predicate, function = rng.sample(words, 6)
+        x, y, z, f = Variable(x), Variable(y), Variable(z), Function(function)
+        terms = [0, 2, -1, 1.5, Constant(bound), f(x), x + 1, (x + 1) * 2, -f(x), x]
+        low, high = rng.choices(terms, k=2)
+        body = rng.choice([Predicate(predicate)(y, z), (f(y) <= z).graded(0.5)])
+        count = between(
+            *rng.choice([(low, high), (low, None), (0, high), (low, low)]),
+            rng.choice([[y, z], paired(y, z)]),
+            body,
+            where=rng.choice([None, y != x]),
+        )
+        rule = forall(x, rng.choice([count, ~count, count ^ (x < 1), (x < 1) & count]))
+        kb = KnowledgeBase({"r": rule}, costs={"r": rng.choice(terms)})
+        again = parse(str(kb))
+        assert again.rules == kb.rules
+        assert str(again) == str(kb)
+
+
+def test_python_has_counts_costs_and_scales_too():
+    n, d = Variable("n"), Variable("d")
+    works, need = Predicate("works")(n, d), Function("need")(d)
+    rules = {
+        "rest": forall(n, at_most(4, d, works) ^ exactly(0, d, works)),
+        "cover": forall(d, at_least(need, n, works, where=n != d)),
+        "cheap": forall(d, (need <= 3).graded(0.5)),
+    }
+    text = """
+        rest [learned soft=2]: forall n: (at most 4 d: works(n, d)) xor (exactly 0 d: works(n, d))
+        cover [soft=need(d)]: forall d: at least need(d) n where n != d: works(n, d)
+        cheap: forall d: need(d) <=[scale=0.5] 3
+    """
+    kb = KnowledgeBase(rules, costs={"rest": LearnedCost(2), "cover": need})
+    assert str(kb) == str(parse(text))

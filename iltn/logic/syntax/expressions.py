@@ -106,12 +106,14 @@ class ExpressionReader:
         must_be_term = level <= Compare.precedence and not isinstance(left, Apply | Constant)
         return "<" if must_be_term or self._number_follows(2) else "<-"
 
-    def _is_xor(self) -> bool:
-        """``xor`` is no reserved word: at the start of a line it may be a name."""
-        word = self.tokens.next
+    def _is_xor(self, ahead: int = 0) -> bool:
+        """``xor`` is no reserved word: it may be a variable, or a name at the start of a line."""
+        word = self.tokens.peek(ahead)
         if word.text != "xor":
             return False
-        after = self.tokens.peek(1)
+        after = self.tokens.peek(ahead + 1)
+        if after.kind in (":", ",", "in", "where"):
+            return False
         return not word.starts_line or (after.kind in ("name", "~") and not after.starts_line)
 
     def _number_follows(self, ahead: int) -> bool:
@@ -235,7 +237,7 @@ class ExpressionReader:
             after = peek(ahead)
             adjoins = after.kind == "name" or (after.kind == "(" and token.kind != "name")
             if token.kind in ("name", "number", "(") and adjoins:
-                return not after.starts_line and after.text != "xor"
+                return not (after.starts_line or self._is_xor(ahead))
         return False
 
     def _after_brackets(self, ahead: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,7 +57,7 @@ class Counting(Quantified):
 
     @override
     def _head(self) -> str:
-        low, last = self.at_least.write(), self.bounds[-1].write()
+        low, last = _as_bound(self.at_least), _as_bound(self.bounds[-1])
         if self.at_most is None:
             words = "at least"
         elif low == last:
@@ -66,6 +67,12 @@ class Counting(Quantified):
         # A name before a bracket of paired variables would read as a function.
         before_bracket = len(self.binders[0]) > 1 and not isinstance(self.bounds[-1], Number)
         return f"{words} ({last})" if before_bracket else f"{words} {last}"
+
+
+def _as_bound(bound: Term) -> str:
+    """In brackets if a name in it could be read as an operator, or as another quantifier."""
+    text = bound.write()
+    return f"({text})" if re.search(r"\b(at|exactly|between|xor)\b", text) else text
 
 
 @dataclass(frozen=True)

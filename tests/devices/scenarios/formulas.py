@@ -156,3 +156,20 @@ def errors_name_their_cause(on):
             messages.append(str(error))
     assert len(messages) == 2
     return messages
+
+
+def counts_costs_and_graded_comparisons(on):
+    text = """
+        few: forall x: at most cap(x) y where x != y: r(x, y)
+        linked [learned soft=1]: forall x: between 1 and 2 y where edge(x, y): r(y, x)
+        rare [soft=price(x)]: forall x: exactly 1 y where r(x, y): r(y, x)
+        cheap [soft=2]: forall x: price(x) <=[scale=0.5] cap(x)
+    """
+    r, price = on.rand(2, 5, 5).requires_grad_(), on.randn(5).requires_grad_()
+    world = {"r": r, "price": price, "cap": on([[1, 2, 0, 4, 9], [3, 3, 1, 0, 2]])}
+    world["edge"] = iltn.Facts([(0, 1), (0, 2), (3, 0)], shape=(5, 5))
+    every = [on(iltn.parse(text, semantics=s)) for s in ("product", "log", "godel", "lukasiewicz")]
+    report = every[0].check(**world)
+    rows = [(row["rule"], row["sample"], row["where"]) for row in report.rows()]
+    losses = [with_gradients(kb(**world).loss, r, price, *kb.parameters()) for kb in every]
+    return losses, _findings(report), report.cost, rows
