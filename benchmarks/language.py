@@ -99,8 +99,8 @@ def soft_rules(settings: Settings) -> Iterator[Case]:
         (1, settings.size(20, 3)),
         (settings.size(256, 2), settings.size(128, 4)),
     ]:
-        text = f"""predicate tag(_, one of 9)
-            [soft=cost(a, b)]: forall t, a, b where t + 1 < {length}: ~(tag(t, a) & tag(t + 1, b))"""
+        head = f"[soft=cost(a, b)]: forall t, a, b where t + 1 < {length}"
+        text = f"predicate tag(_, one of 9); {head}: ~(tag(t, a) & tag(t + 1, b))"
         logits = torch.randn(batch, length, 9, device=device).requires_grad_()
         costs = torch.rand(9, 9, device=device).requires_grad_()
         world = {"tag": iltn.Logits(logits), "cost": costs}

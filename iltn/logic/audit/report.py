@@ -165,7 +165,8 @@ class Report:
         if rule.contradicts:
             others = ["itself" if other == name else other for other in rule.contradicts]
             notes.insert(0, f"contradicts {', '.join(others)}")
-        figure = f"{rule.truth.mean():.4f}" if rule.cost is None else f"{rule.cost.sum():,g}"
+        total = None if rule.cost is None else float(rule.cost.sum())
+        figure = f"{float(rule.truth.mean()):.4f}" if total is None else f"{total:,g}"
         count = f"{int(rule.violations.sum()):,}"
         return [name, rule.verdict, figure, count, "; ".join(map(str.strip, notes))]
 
