@@ -19,6 +19,8 @@ SUITES = (
     "labels",
     "solving",
     "likelihood",
+    "sequences",
+    "rosters",
     "strategies",
     "training",
     "scaling",

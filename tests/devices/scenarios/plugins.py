@@ -50,6 +50,16 @@ def equations(on):
     return _every_use(on, kb + fixed, (4, 4), {"sum": [9, 13]}, "digit")
 
 
+def tagging_with_lengths(on):
+    kb = plugins.tagging(["O", "B-x", "I-x", "E-x", "S-x"], length="n")
+    return _every_use(on, kb, (7, 5), {"n": [7, 4]}, "tag")
+
+
+def an_automaton_with_a_mask(on):
+    kb = plugins.automaton([(0, 0, 0), (0, 1, 1), (1, 0, 1), (1, 1, 0)], 2, accepting=[1], mask="m")
+    return _every_use(on, kb, (4, 2), {"m": [[1, 0, 1, 1], [0, 1, 1, 0]]})
+
+
 def latin_squares(on):
     return _every_use(on, plugins.latin_square(3), (3, 3, 3))
 

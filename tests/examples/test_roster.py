@@ -1,0 +1,35 @@
+import itertools
+import re
+
+import pytest
+
+from benchmarks.rosters import cp_sat_cost
+from examples import roster
+
+
+def test_the_printed_roster_obeys_the_rules_and_its_wishes_add_up(tmp_path, capsys):
+    picture = tmp_path / "new" / "roster.png"
+    roster.main(["--people", "6", "--weeks", "1", "--picture", str(picture)])
+    _, *lines, headline = capsys.readouterr().out.splitlines()
+    weeks, wishes, ward = [line.split()[2] for line in lines[:6]], lines[6:], roster.generate(6, 1)
+    for day, letter in itertools.product(range(7), "ELN"):
+        assert letter in [week[day] for week in weeks[: 6 if letter == "N" else 3]]
+    for week, away in zip(weeks, ward.on_leave, strict=True):
+        assert not re.search("N[EL]|LE", week)
+        assert week.count(".") >= 2
+        assert week.count("N") <= 3
+        assert all(week[day] == "." for day in away.nonzero())
+    refused = [f"person {n}, day {d}" for n, d in ward.asks_off.nonzero() if weeks[n][d] != "."]
+    assert [w for w in wishes if "day_off" in w] == [f"day_off: {r}, cost 3" for r in refused]
+    assert headline == f"cost of broken wishes: {sum(int(wish.split()[-1]) for wish in wishes)}"
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    assert len(roster.RULES.strip().splitlines()) < 20
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_optimum_is_that_of_cp_sat(seed):
+    ward = roster.generate(6, 1, seed)
+    solution, report = roster.plan(ward)
+    assert report.ok
+    assert report.cost >= (best := cp_sat_cost(ward))
+    assert report.cost == best or not solution.optimal
