@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from .modes import Referable
 from .networks import MLP, Similarity
 
 Scale = Literal["truths", "logits", "log_probs"]
@@ -39,7 +40,7 @@ class Grounding:
     """A tensor, callable or module, together with how to read it."""
 
     def __init__(self, source: Any, reading: Reading) -> None:
-        if isinstance(source, Grounding | Facts):
+        if isinstance(source, (Grounding, Facts)):
             raise TypeError(
                 f"expected a tensor, a callable or a module, got {type(source).__name__}"
             )
@@ -90,7 +91,7 @@ class Classifier(Grounding):
         super().__init__(source, Reading(gives, True, exclusive, classes))
 
 
-class Facts:
+class Facts(Referable):
     """A sparse relation in a closed world: the listed tuples are true, and all others false.
 
     As a premise or a guard it costs what it lists, however large the domains are.
@@ -131,11 +132,11 @@ def unwrap(name: str, grounding: object) -> tuple[Any, Reading]:
     reading = _AS_TRUTHS
     if isinstance(source, Tensor):
         return source, reading
-    if isinstance(source, MLP | Similarity):
+    if isinstance(source, (MLP, Similarity)):
         reading = Reading("logits" if isinstance(source, MLP) else "log_probs")
     if isinstance(grounding, Grounding):
         source, reading = grounding.source, grounding.reading
-    if isinstance(source, Tensor | Facts) or callable(source):
+    if isinstance(source, (Tensor, Facts)) or callable(source):
         return source, reading
     if isinstance(source, numbers.Real):
         return int(source) if isinstance(source, numbers.Integral) else float(source), reading

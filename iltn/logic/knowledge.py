@@ -19,6 +19,7 @@ from .engine.plan_cache import PlanCache
 from .engine.scene import Scene, TruthTable
 from .engine.soft import with_signs_of
 from .groundings import Stored, store, unwrap
+from .modes import Referable
 from .options import Cost, Weight, as_cost, as_weight
 from .satisfaction import Satisfaction
 from .syntax.formulas import Formula, Predicate, as_exponent
@@ -30,7 +31,7 @@ Rule = Formula | Constraint
 Setting = TypeVar("Setting")
 
 
-class KnowledgeBase(nn.Module):
+class KnowledgeBase(Referable, nn.Module):
     """Named rules. Call it with groundings to learn how well they hold.
 
     >>> from iltn import Variable, forall

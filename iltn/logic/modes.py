@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import operator
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -94,17 +96,68 @@ def run_while_compiling(function: Function) -> Function:
     return function
 
 
+class Referable:
+    """An object that a function which runs while compiling can get hold of, by a name.
+
+    Older compilers pass such a function nothing but constants, and the object whose method it is.
+    """
+
+    def reference(self) -> str:
+        """A name for :func:`referred`. Code that is compiled with it serves no other object."""
+        name: str = getattr(self, self._register())
+        return name
+
+    @run_while_compiling
+    def _register(self) -> str:
+        # The compiler guards this attribute, which only this object and its copies have.
+        name = f"_reference_{uuid.uuid4().hex}"
+        _referable[name] = self
+        vars(self)[name] = name
+        return name
+
+
+_referable: WeakValueDictionary[str, Any] = WeakValueDictionary()
+
+
+def referred(name: str) -> Any:
+    """The object that gave this reference."""
+    return _referable[name]
+
+
 def is_symbolic(size: int) -> bool:
-    """Whether the compiler has left a size open. Of such a size it does not know the parity."""
-    known = torch.fx.experimental.symbolic_shapes.statically_known_true
-    return not (known(size % 2 == 0) or known(size % 2 == 1))
+    """Whether the compiler has left a size open."""
+    if not torch.compiler.is_dynamo_compiling():
+        return isinstance(size, torch.SymInt)
+    # Dynamo shows an open size as an int. Only a function that it calls itself can tell.
+    from torch._dynamo.comptime import comptime
+
+    comptime(_inspect_size)
+    return _size_was_open()
+
+
+_inspected: list[bool] = []
+
+
+def _inspect_size(frame: Any) -> None:
+    _inspected.append(frame.get_local("size").is_dynamic())
+
+
+@run_while_compiling
+def _size_was_open() -> bool:
+    return _inspected.pop()
 
 
 def pinned(number: Any) -> Any:
     """A number that the compiler may have made symbolic, as the constant that it now is."""
-    if isinstance(number, float | torch.SymFloat):
-        return float.fromhex(number.hex())
+    if isinstance(number, (float, torch.SymFloat)):
+        return float(_as_decimal(number.hex()))
     return operator.index(number)
+
+
+@run_while_compiling
+def _as_decimal(hexadecimal: str) -> str:
+    """Torch 2.6 can neither trace ``fromhex`` nor take a float from a function like this one."""
+    return repr(float.fromhex(hexadecimal))
 
 
 class KeepsConstants(nn.Module):

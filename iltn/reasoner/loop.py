@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
-import torch.utils.checkpoint
 from torch import Tensor
 
 from ..logic.devices import full_precision
@@ -57,9 +56,10 @@ def iterate(
 
 def checkpointed(step: Step) -> Step:
     """The step, keeping only its inputs for the backward pass, which runs it again."""
+    from torch.utils.checkpoint import checkpoint  # Slow to import on older versions of torch.
 
     def run(beliefs: Tensor, noise: Tensor | None, problem: Problem) -> tuple[Tensor, Problem]:
-        after: tuple[Tensor, Problem] = torch.utils.checkpoint.checkpoint(
+        after: tuple[Tensor, Problem] = checkpoint(
             step, beliefs, noise, problem, use_reentrant=False
         )
         return after

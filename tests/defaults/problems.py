@@ -24,8 +24,9 @@ class Lookup(iltn.Factor):
         self.register_buffer("allowed", allowed, persistent=False)
 
     def satisfaction(self, beliefs):
-        table = self.allowed.to(beliefs.dtype)
-        return torch.einsum("...a,...b,...c,abc->...", *beliefs.unbind(-2), table)
+        a, b, c = beliefs.unbind(-2)
+        pairs = (a[..., None] * b[..., None, :]).flatten(-2)
+        return (pairs @ self.allowed.to(beliefs.dtype).flatten(0, 1) * c).sum(-1)
 
 
 class Rule(NamedTuple):

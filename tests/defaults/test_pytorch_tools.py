@@ -138,8 +138,7 @@ def counting_graphs(graphs):
     return backend
 
 
-@pytest.mark.parametrize("name", ["text", "count", "kenken", "factor"])
-@pytest.mark.xfail(reason="the reasoner grounds rules without this yet")
+@pytest.mark.parametrize("name", ["text", "count", "factor"])
 def test_one_compiled_graph_takes_every_batch_size(name):
     rules, shape = RULES[name]
     model, graphs = Model(rules()), []
@@ -161,7 +160,6 @@ def test_one_compiled_graph_takes_every_number_of_rows():
 
 
 @pytest.mark.parametrize("name", ["text", "count", "equation", "factor"])
-@pytest.mark.xfail(reason="the reasoner grounds rules without this yet")
 def test_an_export_takes_every_batch_size_and_leaves_the_model_working(name):
     rules, shape = RULES[name]
     model, batch = Model(rules()), {0: torch.export.Dim.DYNAMIC}

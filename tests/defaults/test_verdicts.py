@@ -133,7 +133,6 @@ def test_an_unsure_given_class_has_its_likeliest_value(kind):
         ("exists x where x > 5: p(x)", [0.0, 0.0], {}),
     ],
 )
-@pytest.mark.xfail(reason="the reasoner grounds rules without this yet")
 def test_what_no_answer_can_mend_is_no_solution(text, logits, given):
     solution = iltn.Reasoner(iltn.parse(text)).solve(torch.tensor(logits), given)
     assert solution.status == iltn.Status.NO_SOLUTION

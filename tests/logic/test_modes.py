@@ -95,12 +95,27 @@ def test_an_open_size_is_told_from_a_fixed_one_and_can_be_pinned(dynamic):
 
     @modes.run_while_compiling
     def as_constant(size, p):
-        return size + p
+        return size + int(2 * p)
 
     torch.compiler.reset()
     compiled = torch.compile(function, fullgraph=True, dynamic=dynamic, backend="eager")
     for size, p in [(3, 0.5), (4, 1.5)]:
-        assert compiled(torch.ones(size), p)[0] == dynamic + size + p
+        assert compiled(torch.ones(size), p)[0] == dynamic + size + 2 * p
+
+
+def test_a_function_that_runs_while_compiling_gets_each_object_by_reference():
+    class Box(modes.Referable):
+        def __init__(self, number):
+            self.number = number
+
+    @modes.run_while_compiling
+    def content(reference):
+        return modes.referred(reference).number
+
+    compiled = torch.compile(
+        lambda x, box: x * content(box.reference()), fullgraph=True, backend="eager"
+    )
+    assert [compiled(ONES, Box(number))[0] for number in (2, 3)] == [2, 3]
 
 
 def test_constants_outlive_to_empty():
@@ -129,7 +144,6 @@ def private_uses(source):
     }
 
 
-@pytest.mark.xfail(reason="the reasoner grounds rules without this yet")
 def test_no_other_file_uses_a_private_part_of_torch():
     found = {
         path.name: uses

@@ -119,7 +119,7 @@ def power(values: Tensor, p: float) -> Tensor:
         return values
     if p % 1 == 0:
         # torch multiplies for a square or a cube, and is ten times slower for any other power.
-        factor = next((factor for factor in (2, 3) if p % factor == 0), p)
+        factor = 2 if p % 2 == 0 else 3 if p % 3 == 0 else p
         in_steps = p <= 36 and values.numel() > SMALL
         return power(values.pow(factor), p // factor) if in_steps else values.pow(p)
     if looking_is_free(values) and values.numel() and values.detach().amin().item() > 0:

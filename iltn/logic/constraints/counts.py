@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..algebra.semiring import LOG, PROBABILITY, Semiring
 from ..algebra.tally import Tally
@@ -236,9 +235,10 @@ class Counts(Constraint):
 
     def _log_first(self, true: Tensor, false: Tensor) -> Tensor:
         """A clause or an "at most one", as a sum over which literal is the first to hold."""
-        ways = true + pad(false[:-1].cumsum(0), (0, 0, 0, 0, 1, 0))
+        nothing = torch.zeros_like(false[:1])
+        ways = true + torch.cat([nothing, false[:-1].cumsum(0)])
         if self.at_most == 1:
-            ways = ways + pad(false[1:].flip(0).cumsum(0).flip(0), (0, 0, 0, 0, 0, 1))
+            ways = ways + torch.cat([false[1:].flip(0).cumsum(0).flip(0), nothing])
         if self.at_least == 0:
             ways = torch.cat([ways, false.sum(0, keepdim=True)])
         return LOG.total(ways, 0)

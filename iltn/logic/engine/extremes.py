@@ -59,7 +59,7 @@ def extreme_mean(extreme: Extreme, *leaves: Tensor) -> Tensor:
     detached = [leaf.detach() for leaf in leaves]
     weights = count_hits(detached, extreme.operands, extreme.lowest, list(extreme.dims))
     # Multiplying, unlike selecting, lets a NaN through.
-    values = [leaf * (weight > 0) for leaf, weight in zip(leaves, weights, strict=False)]
+    values = [leaves[place] * (weight > 0) for place, weight in enumerate(weights)]
     last = tuple(range(-len(extreme.dims), 0))
     flat_values, flat_weights = (
         torch.cat([table.movedim(extreme.dims, last).flatten(last[0]) for table in tables], -1)

@@ -116,7 +116,7 @@ def _occurrences(
 def _mark(needed: Tensor, *places_then_sizes: Any) -> Tensor:
     rank = len(places_then_sizes) // 2
     flat, sizes = needed.new_zeros((), dtype=torch.long), places_then_sizes[rank:]
-    for place, size in zip(places_then_sizes, sizes, strict=False):
+    for place, size in zip(places_then_sizes[:rank], sizes, strict=True):
         flat = flat * size + place
     flat, hits = torch.broadcast_tensors(flat, needed.float())
     return (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import uuid
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ..algebra.semantics import Semantics
-from ..groundings import Facts, Reading
-from ..modes import is_symbolic, ordinary_tensors, pinned, run_while_compiling
+from ..groundings import Reading
+from ..modes import is_symbolic, ordinary_tensors, pinned, referred, run_while_compiling
 from ..syntax.formulas import Formula
 from ..vocabulary import Vocabulary
 from .inputs import Inputs
@@ -41,7 +42,6 @@ class PlanCache:
         self._attributes: dict[Hashable, str] = {}
         self._bytes: dict[Hashable, int] = {}
         self._histories: dict[Hashable, ShapeHistory] = {}
-        self._made = 0
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[type[PlanCache], tuple[()]]:
@@ -57,26 +57,56 @@ class PlanCache:
         if not torch.compiler.is_compiling():
             plan: Plan = self._find(inputs, kb.vocabulary, (exact, kb.p), _planning(kb, exact))
             return plan
-        facts = [spec.value for spec in inputs.specs if spec.kind == "facts"]
+        facts = [spec.value.reference() for spec in inputs.specs if spec.kind == "facts"]
         # Sizes that the compiler has left open stay so, as far as the rules allow.
         for level in (0, 1, 2, None):
             shapes, varying = _open_to_compiler(inputs.specs, kb.vocabulary, level)
             specs = [_as_constants(*pair) for pair in zip(inputs.specs, shapes, strict=True)]
-            setting = *inputs.setting[:3], (_UNKNOWN_SIZE,) * varying
-            attribute = _plan_while_compiling(
-                self, kb, (pinned(kb.p), exact, setting), specs, *facts
+            setting = *tuple(inputs.setting)[:3], (_UNKNOWN_SIZE,) * varying
+            attribute = self._plan_while_compiling(
+                kb.reference(), (pinned(kb.p), exact, setting), specs, facts
             )
             if attribute:
                 break
         plan = getattr(self, attribute)
         return plan
 
+    @run_while_compiling
+    def _plan_while_compiling(
+        self,
+        owner: str,
+        settings: tuple[Any, ...],
+        constants: list[tuple[Any, ...]],
+        facts: list[str],
+    ) -> str:
+        """The attribute that holds the plan, or nothing if the rules fix a size left open."""
+        kb, remaining = referred(owner), map(referred, facts)
+        specs = tuple(
+            Spec(
+                name,
+                kind,
+                Reading(*reading),
+                shape,
+                dtype,
+                next(remaining) if kind == "facts" else value,
+            )
+            for name, kind, reading, shape, dtype, value in constants
+        )
+        p, exact, setting = *settings[:2], Setting(*settings[2])
+        try:
+            plan = self.made(Inputs(specs, setting, []), (exact, p), _planning(kb, exact))
+            return self.attribute(plan)
+        except ValueError:
+            if setting.estimates:
+                return ""
+            raise
+
     def attribute(self, plan: Plan) -> str:
         """The attribute under which a compiler finds a plan, for as long as it is kept."""
         with self._lock:
             if plan not in self._attributes:
-                self._made += 1
-                self._attributes[plan] = f"plan{self._made}"
+                # No other cache has this name, so no other runs what is compiled from it.
+                self._attributes[plan] = f"plan_{uuid.uuid4().hex}"
                 setattr(self, self._attributes[plan], plan)
             return self._attributes[plan]
 
@@ -156,34 +186,3 @@ def _open_to_compiler(
 def _as_constants(spec: Spec, shape: tuple[int, ...]) -> tuple[Any, ...]:
     value = pinned(spec.value) if spec.kind == "number" else None
     return spec.name, spec.kind, tuple(spec.reading), shape, spec.dtype, value
-
-
-@run_while_compiling
-def _plan_while_compiling(
-    cache: PlanCache,
-    kb: KnowledgeBase,
-    settings: tuple[Any, ...],
-    constants: list[tuple[Any, ...]],
-    *facts: Facts,
-) -> str:
-    """The attribute that holds the plan, or nothing if the rules fix a size that was left open."""
-    remaining = iter(facts)
-    specs = tuple(
-        Spec(
-            name,
-            kind,
-            Reading(*reading),
-            shape,
-            dtype,
-            next(remaining) if kind == "facts" else value,
-        )
-        for name, kind, reading, shape, dtype, value in constants
-    )
-    p, exact, setting = *settings[:2], Setting(*settings[2])
-    try:
-        plan = cache.made(Inputs(specs, setting, []), (exact, p), _planning(kb, exact))
-        return cache.attribute(plan)
-    except ValueError:
-        if setting.estimates:
-            return ""
-        raise

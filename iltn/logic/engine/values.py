@@ -166,7 +166,8 @@ def common_shape(aligned: Sequence[Tensor], rank: int | None = None) -> tuple[in
     """The shape that aligned tensors broadcast to, or its first ``rank`` sizes."""
     shape = [1] * (aligned[0].dim() if rank is None else rank)
     for tensor in aligned:
-        shape = [old if new == 1 else new for old, new in zip(shape, tensor.shape, strict=False)]
+        sizes = tensor.shape[: len(shape)]
+        shape = [old if new == 1 else new for old, new in zip(shape, sizes, strict=True)]
     return tuple(shape)
 
 
