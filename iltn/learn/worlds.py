@@ -11,13 +11,14 @@ from torch import Tensor
 from ..ground.batch import Beliefs
 from ..ground.givens import Given
 from ..logic import KnowledgeBase, Predicate
+from ..logic.devices import tensor_on, widest
 
 
 class Worlds(NamedTuple):
     """Worlds of one size: Booleans ``[*batch, *shape]`` by predicate, and what they depend on."""
 
     truths: dict[str, Tensor]
-    #: In float64. They have a batch only if the caller's have.
+    #: In the widest float of their device. They have a batch only if the caller's have.
     logits: dict[str, Tensor]
     given: Given
 
@@ -60,7 +61,9 @@ def _checked(kb: KnowledgeBase, worlds: Any, given: Given, logits: Beliefs | Non
         }
     named = _by_name("logits", logits, predicates)
     return Worlds(
-        truths, {n: named[n].detach().to(t.device, torch.float64) for n, t in truths.items()}, given
+        truths,
+        {n: widest(tensor_on(t.device, named[n].detach())) for n, t in truths.items()},
+        given,
     )
 
 
@@ -72,7 +75,9 @@ def _by_name(what: str, tensors: Any, predicates: Mapping[str, Predicate]) -> di
             f"the {what} must cover {list(predicates)}, the predicates that are not in given; "
             f"got {got}"
         )
-    return {name: torch.as_tensor(named[name]) for name in predicates}
+    return {
+        n: named[n] if isinstance(named[n], Tensor) else torch.tensor(named[n]) for n in predicates
+    }
 
 
 def _table(predicate: Predicate, answer: Tensor) -> Tensor:

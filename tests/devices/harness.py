@@ -59,7 +59,9 @@ class Place:
 
 def with_gradients(value, *inputs):
     """A value, and the gradients of its sum."""
-    return value, torch.autograd.grad(value.sum(), inputs, materialize_grads=True)
+    return value, torch.autograd.grad(
+        value.sum(), inputs, retain_graph=True, materialize_grads=True
+    )
 
 
 def scenarios():
