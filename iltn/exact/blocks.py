@@ -1,7 +1,7 @@
 """From a tree of joins to the nodes of a circuit, each a sum of products of earlier nodes.
 
-States that lead nowhere are dropped, states that are equal sums become one node, and a join that
-only multiplies is folded into the next, so that it costs no layer.
+States that lead nowhere are dropped. Those with the same future, or that are equal sums, become one
+node. A join that only multiplies is folded into the next, so that it costs no layer.
 """
 
 from __future__ import annotations
@@ -9,13 +9,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..logic.constraints.literals import Indices, Mask, run_starts
+from ..logic.constraints.literals import Indices, run_starts
 from .tables import Join, Memo, fingerprints
 from .tree import Table, Tree
 from .variables import ONE, ZERO
 
 _MOST_FACTORS = 32
+# In a join with fewer edges, states with the same future are not worth looking for.
+_FEW_EDGES = 256
 # A join with a factor is kept as a matrix if it has this many edges and fills this share of one.
 _DENSE_EDGES, _DENSE_SHARE = 32, 0.25
 
@@ -57,52 +60,52 @@ class Blocks:
         self.size, self.root = len(tree.leaves.inputs), ZERO
         if not tree.tables[-1].size:
             return
-        live: dict[Table, Mask | None] = {tree.tables[-1]: None}
+        # For each state of a table, its new number, or -1 if it is dropped. None changes nothing.
+        numbers: dict[Table, Indices | None] = {tree.tables[-1]: None}
         joins: dict[Table, Join] = {}
         for table in reversed(tree.tables):
             if table.join:
-                joins[table], live[table.sides[0]], live[table.sides[1]] = self._pruned(
-                    table.join, live[table]
+                left, right = table.sides
+                joins[table], numbers[left], numbers[right] = self._pruned(
+                    table.join, numbers[table], (not left.leaf, not right.leaf)
                 )
         products: dict[Table, _Products] = {}
         for table in tree.tables:
             if leaf := table.leaf:
-                weights = self._chosen(leaf.weights, live[table])
+                weights = self._chosen(leaf.weights, numbers[table])
                 products[table] = _Products(weights, (leaf.base,) * len(weights), 0)
             else:
-                left, right = map(products.pop, table.sides)
-                factor = table.sides[1].leaf
-                products[table] = self._add(
-                    joins[table], left, right, bool(factor and factor.is_factor)
-                )
+                sides, factor = [products.pop(side) for side in table.sides], table.sides[1].leaf
+                with_factor = bool(factor and factor.is_factor)
+                products[table] = self._add(joins[table], sides[0], sides[1], with_factor)
         root = self._as_nodes(products[tree.tables[-1]])
         self.root = root.bases[0] + int(root.factors[0, 0])
 
-    def _pruned(self, join: Join, live: Mask | None) -> tuple[Join, Mask | None, Mask | None]:
-        """The edges into live states, with states numbered anew, and which of each side's live."""
+    def _pruned(
+        self, join: Join, numbers: Indices | None, may_merge: tuple[bool, bool]
+    ) -> tuple[Join, Indices | None, Indices | None]:
+        """The edges into the states that are left, and new numbers for the states of each side."""
 
-        def work() -> tuple[Join, Mask | None, Mask | None]:
-            edges = slice(None) if live is None else live[join.result]
-            ends, masks, sizes = [], [], []
-            for states, size in zip(join[:3], join.sizes, strict=True):
-                used = np.zeros(size, dtype=bool)
-                used[states[edges]] = True
-                ends.append((used.cumsum(dtype=np.int32) - 1)[states[edges]])
-                sizes.append(int(np.count_nonzero(used)))
-                masks.append(None if sizes[-1] == size else self._memo.shared(used))
-            return (
-                Join(ends[0], ends[1], ends[2], (sizes[0], sizes[1], sizes[2])),
-                masks[0],
-                masks[1],
-            )
+        def work() -> tuple[Join, Indices | None, Indices | None]:
+            edges = np.stack(join[:3])
+            if numbers is not None:
+                edges[2] = numbers[edges[2]]
+                edges = edges[:, edges[2].argsort(kind="stable")[np.count_nonzero(edges[2] < 0) :]]
+            sides, sizes = [], []
+            for side in (0, 1):
+                merges = may_merge[side] and edges.shape[1] >= _FEW_EDGES
+                new, edges = _renumbered(edges, side, join.sizes[side], merges)
+                sizes.append(int(new.max()) + 1)
+                sides.append(None if sizes[-1] == len(new) else self._memo.shared(new))
+            return Join(*edges, (sizes[0], sizes[1], int(edges[2, -1]) + 1)), sides[0], sides[1]
 
-        return self._memo.once(("pruned", id(join), id(live)), work)
+        return self._memo.once(("pruned", id(join), id(numbers), may_merge), work)
 
-    def _chosen(self, weights: Indices, live: Mask | None) -> Indices:
-        if live is None:
+    def _chosen(self, weights: Indices, numbers: Indices | None) -> Indices:
+        if numbers is None:
             return weights
-        key = "chosen", id(weights), id(live)
-        return self._memo.once(key, lambda: self._memo.shared(weights[:, live]))
+        key = "chosen", id(weights), id(numbers)
+        return self._memo.once(key, lambda: self._memo.shared(weights[:, numbers >= 0]))
 
     def _add(self, join: Join, left: _Products, right: _Products, with_factor: bool) -> _Products:
         edges, (terms, _, nodes) = len(join.result), join.sizes
@@ -155,18 +158,38 @@ class Blocks:
         return _Products(products.factors, (first,), level)
 
 
+def _renumbered(edges: Indices, side: int, states: int, merges: bool) -> tuple[Indices, Indices]:
+    """New numbers for the states of one side, and ``edges [3, edges]`` in those numbers."""
+    kept = np.zeros(states, dtype=bool)
+    kept[edges[side]] = True
+    used, alike = kept, np.arange(states)
+    if merges:
+        futures = np.zeros(states, dtype=np.uint64)
+        np.add.at(futures, edges[side], _mixed(edges[[1 - side, 2]]))
+        _, first, which = np.unique(futures, True, True)
+        alike = first[which]
+        kept = used & (alike == np.arange(states))
+        edges = edges[:, kept[edges[side]]]
+    numbers = np.where(used, (kept.cumsum(dtype=np.int32) - 1)[alike], -1)
+    edges[side] = numbers[edges[side]]
+    return numbers, edges
+
+
 def _reduced(edges: Indices, owners: Indices, states: int) -> tuple[Sums, Indices]:
     """The different sums among those of the states, and each state's number among them."""
     fan_in = np.bincount(owners, minlength=states)
-    # A sum of hashes ignores the order of the edges. Mixing first keeps it from being linear.
-    hashes = (fingerprints(edges) + 1).view(np.uint64)
-    for _ in range(2):
-        hashes = (hashes ^ (hashes >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-    hashes ^= hashes >> np.uint64(31)
-    _, first, numbers = np.unique(np.add.reduceat(hashes, run_starts(fan_in)), True, True)
+    _, first, numbers = np.unique(np.add.reduceat(_mixed(edges), run_starts(fan_in)), True, True)
     if len(first) == states:
         return Sums(edges, fan_in), np.arange(states, dtype=np.int32)
     kept = np.zeros(states, dtype=bool)
     kept[first] = True
     numbers = (kept.cumsum(dtype=np.int32) - 1)[first[numbers]]
     return Sums(edges[:, kept[owners]], fan_in[kept]), numbers
+
+
+def _mixed(edges: Indices) -> NDArray[np.uint64]:
+    """A hash of each edge that is not linear, so that a sum of them stands for a set of edges."""
+    hashes = (fingerprints(edges) + 1).view(np.uint64)
+    for _ in range(2):
+        hashes = (hashes ^ (hashes >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes ^ (hashes >> np.uint64(31))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import threading
@@ -15,7 +16,7 @@ from .blocks import Blocks
 from .budget import MOST_EDGES, Budget, OverBudget, TooWideError
 from .circuit import Circuit
 from .leaves import Leaves
-from .order import Order, orders
+from .order import Order, orders, sweep_order
 from .rows import rows_of, with_cliques_counted
 from .tables import Memo
 from .tree import Tree
@@ -97,7 +98,8 @@ def _tree(program: Program, budget: Budget) -> Tree:
     sources = [_orders(leaves, budget) for leaves in forms]
     allowance = _FIRST_EDGES + _GROWTH * sum(leaf.states.shape[1] for leaf in forms[0].leaves)
     candidates: list[tuple[Order, Leaves]] = []
-    blamed = None
+    blamed, last = "", forms[-1]
+    whole = functools.cache(lambda: Leaves(last.variables, last.rows, last.memo, whole=True))
     # Each round looks for more orders and allows more edges, so easy rules never wait for either.
     for attempt in itertools.count():
         for leaves, source in zip(forms, sources, strict=True):
@@ -105,16 +107,22 @@ def _tree(program: Program, budget: Budget) -> Tree:
         candidates.sort(key=lambda candidate: candidate[0].bits)
         is_last = 2 * allowance >= min(budget.edges, budget.width * len(forms[0].leaves))
         allowance = min(2 * allowance, budget.edges) if is_last else allowance
-        for order, leaves in candidates[: _MOST_TRIED - is_last]:
+        # A sweep is deep, so it comes last. It suits many rules on few variables.
+        for choice in [*candidates[: _MOST_TRIED - is_last], None]:
+            tree = Tree(choice[1] if choice else whole(), budget, allowance)
             try:
-                with leaves.memo.attempt():
-                    return Tree(leaves, order.columns, budget, allowance)
+                with tree.leaves.memo.attempt():
+                    if choice:
+                        tree.eliminate(choice[0].columns)
+                    else:
+                        tree.sweep(sweep_order(tree.leaves.leaves))
+                return tree
             except OverBudget as error:
-                blamed = error.args[0]
+                blamed = error.args[0] if choice or not blamed else blamed
         if is_last:
             break
         allowance *= _GROWTH
-    raise TooWideError(blamed or forms[0].blame(range(-len(forms[0].counts), program.size)))
+    raise TooWideError(blamed)
 
 
 def _forms(program: Program) -> list[Leaves]:

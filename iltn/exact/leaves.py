@@ -44,10 +44,12 @@ class Leaf(NamedTuple):
 
 
 class Leaves:
-    """All the leaves of some rows."""
+    """All the leaves of some rows. If ``whole``, a variable adds to all its counts in one leaf."""
 
-    def __init__(self, variables: Variables, rows: Sequence[Row], memo: Memo) -> None:
-        self.variables, self.memo = variables, memo
+    def __init__(
+        self, variables: Variables, rows: Sequence[Row], memo: Memo, whole: bool = False
+    ) -> None:
+        self.variables, self.rows, self.memo = variables, rows, memo
         self.leaves: list[Leaf] = []
         self.counts: list[Count] = []
         #: The row of the circuit's weights that each numbered input reads.
@@ -72,6 +74,8 @@ class Leaves:
             self._add_scope(scope, groups)
         for variable, gate in variables.wide_gates.items():
             self._add_count(gate, variable)
+        if not whole:
+            self._split_busy_variables()
         self._add_variables()
 
     def bits(self, column: int) -> float:
@@ -101,7 +105,9 @@ class Leaves:
         )
         # With so many rows, their counts would tell as much as the values do.
         crowded = len(rows) >= math.log2(entries)
-        if entries > _MOST_ENTRIES or not (len(scope) <= 2 or clauses or crowded):
+        # A gate on the whole scope would be tabulated in any case.
+        gated = any(self.variables.support([one]) == scope for row in rows for one in row.literals)
+        if entries > _MOST_ENTRIES or not (len(scope) <= 2 or clauses or crowded or gated):
             for row in rows:
                 self._add_count(row)
             return
@@ -185,13 +191,15 @@ class Leaves:
         shared = self.memo.shared(states), self.memo.shared(weights)
         self.leaves.append(Leaf(rule, columns, *shared, given=given, is_factor=True))
 
-    def _add_variables(self) -> None:
-        variables = self.variables
+    def _split_busy_variables(self) -> None:
         for variable, addends in self._addends.items():
-            if len(addends) > _COUNTS_PER_VALUE * len(variables.weights[variable]):
+            if len(addends) > _COUNTS_PER_VALUE * len(self.variables.weights[variable]):
                 for rule, column, added in addends:
                     self._add_addend(rule, (variable,), column, added)
                 addends.clear()
+
+    def _add_variables(self) -> None:
+        variables = self.variables
         carried = {column for leaf in self.leaves for column in leaf.columns}
         for variable in [*range(variables.open), *variables.wide_gates]:
             addends = self._addends.get(variable, [])

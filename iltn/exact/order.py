@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from .leaves import Leaf
+
 Key = tuple[float, ...]
 
 # A step of up to this many bits costs less than one more layer of the circuit.
@@ -84,6 +86,51 @@ def orders(
         if order := _greedy(graph, key, work):
             yield order
         work -= graph.work
+
+
+def sweep_order(leaves: Sequence[Leaf]) -> list[Leaf]:
+    """A breadth-first order, in which few rules are begun and not yet complete.
+
+    Short rules lead to the next variable sooner than long ones do. A leaf that is not a variable's
+    follows as soon as its variables are there.
+    """
+    own = {
+        c: place for place, leaf in enumerate(leaves) if not leaf.is_factor for c in leaf.columns
+    }
+    needs = [
+        {own[c] for c in leaf.columns if c >= 0 and c in own} if leaf.is_factor else {place}
+        for place, leaf in enumerate(leaves)
+    ]
+    counts = defaultdict(set)
+    for leaf, needed in zip(leaves, needs, strict=True):
+        for column in leaf.columns:
+            counts[column] |= needed if column < 0 else set()
+    # A count waits for its variables, and so does a factor, or else for those of its count.
+    rules: list[tuple[Leaf | None, set[int]]] = [(None, waiting) for waiting in counts.values()]
+    rules += [
+        (leaf, needed or set().union(*[counts[column] for column in leaf.columns]))
+        for leaf, needed in zip(leaves, needs, strict=True)
+        if leaf.is_factor
+    ]
+    rules_of = defaultdict(list)
+    for rule in rules:
+        for place in rule[1]:
+            rules_of[place].append(rule)
+    left = {place for place, leaf in enumerate(leaves) if not leaf.is_factor}
+    heap, begun = [(math.inf, place) for place in sorted(left)], set()
+    order = [factor for factor, waiting in rules if factor and not waiting]
+    while heap:
+        if (place := heapq.heappop(heap)[1]) not in left:
+            continue
+        left.remove(place)
+        order.append(leaves[place])
+        for factor, waiting in rules_of[place]:
+            waiting.remove(place)
+            order += [factor] if factor and not waiting else []
+            for other in () if id(waiting) in begun else waiting:
+                heapq.heappush(heap, (2 * len(waiting) - len(left), other))
+            begun.add(id(waiting))
+    return order
 
 
 def _heuristics(scopes: Sequence[Sequence[int]]) -> Iterator[Callable[[_Graph, int], Key]]:

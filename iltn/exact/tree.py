@@ -1,4 +1,4 @@
-"""Joining the leaves, two tables at a time, until one state is left: bucket elimination."""
+"""Joining the leaves, two tables at a time, until one state is left."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Table:
 class Tree:
     """The joins of some leaves in one order. ``tables`` has each after its sides, the root last."""
 
-    def __init__(self, leaves: Leaves, order: list[int], budget: Budget, most_edges: int) -> None:
+    def __init__(self, leaves: Leaves, budget: Budget, most_edges: int) -> None:
         self.leaves, self.tables, self.edges = leaves, list[Table](), 0
         self._budget, self._most_edges = budget, most_edges
         self._uses = Counter(
@@ -61,6 +61,8 @@ class Tree:
             for pair in itertools.permutations(scope, 2):
                 self._filters[pair[0], pair[1]].append(scope)
 
+    def eliminate(self, order: list[int]) -> None:
+        """Bucket elimination: join the tables that have a column, one column after another."""
         rank = {column: place for place, column in enumerate(order)}
         buckets: list[list[Table]] = [[] for _ in range(len(order) + 1)]
 
@@ -68,13 +70,21 @@ class Tree:
             first = min([rank.get(one, len(order)) for one in table.columns], default=len(order))
             buckets[first].append(table if first < len(order) else self._with_given(table))
 
-        for leaf in leaves.leaves:
+        for leaf in self.leaves.leaves:
             file(self._summed(self._leaf(leaf)))
         for place, bucket in enumerate(buckets[:-1]):
-            budget.report(place / len(order))
+            self._budget.report(place / len(order))
             if bucket:
                 file(self._merged(bucket))
         self._merged(buckets[-1])
+
+    def sweep(self, order: list[Leaf]) -> None:
+        """Join each leaf to all those before it, as in building an ordered decision diagram."""
+        tables = (self._summed(self._leaf(leaf)) for leaf in order)
+        joined = next(tables)
+        for place, table in enumerate(tables):
+            self._budget.report(place / len(order))
+            joined = self._pair(joined, table)
 
     def _leaf(self, leaf: Leaf) -> Table:
         counts, states = self.leaves.counts, leaf.states

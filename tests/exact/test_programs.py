@@ -106,7 +106,11 @@ def assert_same(ours, expected, inputs):
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_every_quantity_and_its_gradient(seed):
+def test_every_quantity_and_its_gradient(seed, monkeypatch):
+    if seed % 3 == 0:  # With no order of elimination, the compiler sweeps.
+        monkeypatch.setattr("iltn.exact.compiler.orders", lambda *_: iter(()))
+    if seed % 2 == 0:
+        monkeypatch.setattr("iltn.exact.blocks._FEW_EDGES", 0)
     rng = random.Random(seed)
     torch.manual_seed(seed)
     program, truths = random_program(rng)
