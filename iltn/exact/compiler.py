@@ -129,6 +129,7 @@ def _forms(program: Program) -> list[Leaves]:
     """The rules with their exclusions counted, and as they are, unless one of those will do."""
     variables, memo = Variables(program), Memo()
     rows = [row for table in program.tables if table.output is None for row in rows_of(table)]
+    rows += variables.definitions
     counted = with_cliques_counted(rows)
     if counted is None or not any(row.is_pair for row in counted):
         return [Leaves(variables, counted or rows, memo)]

@@ -201,7 +201,7 @@ class Leaves:
     def _add_variables(self) -> None:
         variables = self.variables
         carried = {column for leaf in self.leaves for column in leaf.columns}
-        for variable in [*range(variables.open), *variables.wide_gates]:
+        for variable in [*range(variables.open), *variables.wide_gates, *variables.choices]:
             addends = self._addends.get(variable, [])
             rule = addends[0][0] if addends else ""
             own = (variable,) * (variable in carried)

@@ -24,7 +24,8 @@ _SMALL_TABLE, _FEW_VARIABLES, _LARGE_TABLE = 64, 3, 1 << 14
 class Variables:
     """The open variables, then one for each given atom, then one for each wide gate.
 
-    A one-of variable has its own values. Any other has two: 0 for false and 1 for true.
+    A one-of variable has its own values. So have the gates of a plug-in of which exactly one holds,
+    such as the states of a scan. Any other variable has two: 0 for false and 1 for true.
     """
 
     def __init__(self, program: Program) -> None:
@@ -35,6 +36,11 @@ class Variables:
         self.places: dict[int, tuple[int, int]] = {}
         #: For each variable that stands for a gate, the gate.
         self.wide_gates: dict[int, Row] = {}
+        #: The variables that stand for several gates, and the clauses that define those gates.
+        self.choices: list[int] = []
+        self.definitions: list[Row] = []
+        #: For each of those gates, 1 if it is false at its value and true at the others.
+        self._negated: dict[int, int] = {}
         self._narrow_gates: dict[int, tuple[Row, Scope]] = {}
         self._masks: dict[tuple[Scope, int, int], int] = {}
 
@@ -54,6 +60,18 @@ class Variables:
             self._add_boolean(atoms.count + given, false + program.given + given, false + given)
         self.given = range(self.open, len(self.weights))
         self.weight_rows = false + 2 * program.given
+        # A gate is defined by clauses only if it is a clause itself.
+        clause_gates = {
+            atom
+            for t in program.gates
+            if t.is_clauses
+            for atom in range(t.output or 0, (t.output or 0) + len(t))
+        }
+        for table in program.tables:
+            if table.is_hard and table.at_least == table.at_most == 1 and "number" in table.binding:
+                for row in table.literals.tolist() if clause_gates else ():
+                    if all(literal >> 1 in clause_gates for literal in row):
+                        self._add_choice(row)
         for table in program.gates:
             for atom, gate in enumerate(rows_of(table), table.output or 0):
                 self._add_gate(atom, gate)
@@ -75,7 +93,19 @@ class Variables:
         self.places[atom] = len(self.weights), 1
         self.weights.append([false, true])
 
+    def _add_choice(self, literals: list[int]) -> None:
+        negated = {literal >> 1: literal & 1 for literal in literals}
+        if len(negated) == len(literals) and self._negated.keys().isdisjoint(negated):
+            self._negated |= negated
+            self.places |= {atom: (len(self.weights), n) for n, atom in enumerate(negated)}
+            self.choices.append(len(self.weights))
+            self.weights.append([ONE] * len(literals))
+
     def _add_gate(self, atom: int, gate: Row) -> None:
+        if atom in self._negated:
+            clauses = [[2 * atom + 1, *gate.literals], *([2 * atom, x ^ 1] for x in gate.literals)]
+            self.definitions += [Row(gate.rule, clause, 1, len(clause)) for clause in clauses]
+            return
         scope = self.support(gate.literals)
         few = len(scope) <= _FEW_VARIABLES
         if len(scope) < 2 or math.prod(self.shape(scope)) <= (
@@ -101,6 +131,7 @@ class TruthTables:
         if (table := self._of_atoms.get(atom)) is None:
             if place := self.variables.places.get(atom):
                 table = self._of_value(self.scope.index(place[0]), place[1])
+                table ^= self.everywhere * self.variables._negated.get(atom, 0)
             else:
                 table = self.of_row(self.variables._narrow_gates[atom][0])
             self._of_atoms[atom] = table

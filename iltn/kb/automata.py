@@ -17,9 +17,10 @@ from ..logic.algebra.semiring import LOG, POSSIBILITY, Semiring, safe_log
 from ..logic.constraints.constraint import Instance
 from ..logic.constraints.literals import Decomposition, Indices, Literals
 from ..logic.devices import built_on_cpu
-from ..logic.modes import looking_is_free
+from ..logic.modes import host_may_look, looking_is_free
 from ..logic.syntax.names import suggestion
 from .chains import Chain
+from .neighbours import Neighbours
 from .scan import ALWAYS, FIRST_BELIEF, MOST_EDGES, NEVER, Edges, Scan
 
 #: A state, the value that it reads, and the next state.
@@ -41,6 +42,7 @@ class Automaton(Scan):
     ) -> None:
         super().__init__(signature, [[0]], given)
         self.skips_padding = bool(given)
+        self._neighbours = Neighbours.of(edges.numpy(), accepting.numpy(), self.values)
         states = torch.arange(len(accepting))
         if given:
             loops = torch.stack([states, torch.full_like(states, self.values), states])
@@ -134,8 +136,17 @@ class Automaton(Scan):
 
     @override
     def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
+        positions, device = len(atoms), self.allowed.device
+        read = torch.ones(positions, 1, dtype=torch.bool, device=device)
         if self.given:
-            skips = into.given(self.variables_read(instance, atoms.shape).T)[:, None] ^ 1
+            read = self.variables_read(instance, atoms.shape).T
+        has_mask = 1 in self.given.values()
+        gaps = has_mask and (not host_may_look(device) or bool((read[1:] > read[:-1]).any()))
+        if self._neighbours is not None and not gaps:
+            self._neighbours.require(into, atoms, read)
+            return True
+        if self.given:
+            skips = into.given(read)[:, None] ^ 1
             misses = np.stack(np.broadcast_arrays(atoms ^ 1, skips), -1).reshape(-1, 2)
             atoms = np.hstack([into.gate(misses).reshape(atoms.shape) ^ 1, skips])
         return super().decompose(atoms, into, instance)

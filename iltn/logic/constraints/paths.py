@@ -83,6 +83,12 @@ def require_paths(
             reached = into.gate(_grouped(states, target, arrives))
             state_owner = np.zeros(states, dtype=np.int64)
             state_owner[target] = owner
+            # This follows from the rest. It lets a compiler treat the gates as one variable.
+            live = np.flatnonzero((reached != FALSE) & (ends.applies[state_owner] == TRUE))
+            owners, row = np.unique(state_owner[live], return_inverse=True)
+            if len(live) > len(owners):
+                choices = _grouped(len(owners), row, reached[live])
+                into.require(choices, 1, 1, binding={"number": numbers[depth][owners]})
     clauses.write(into)
 
 
