@@ -9,7 +9,7 @@ from typing_extensions import override
 from ..ground.batch import Batch, Beliefs
 from ..ground.givens import Given
 from ..ground.grounder import Grounded, Grounder, Options
-from ..logic import KnowledgeBase
+from ..logic import Constraint, KnowledgeBase
 from ..logic.modes import host_may_look
 from .budget import MOST_EDGES, TooWideError
 from .circuit import Circuit
@@ -49,6 +49,8 @@ class Exact(nn.Module):
         if max_edges < 1:
             raise ValueError(f"max_edges must be at least 1, got {max_edges}")
         self.kb, self._guard_symbols = kb, guard_symbols(kb)
+        plugins = [rule for rule in kb.rules.values() if isinstance(rule, Constraint)]
+        self._masked = {rule.signature.name for rule in plugins if rule.skips_padding}
         self._grounder, self._compiler = Grounder(kb), Compiler(max_edges, progress=progress)
 
     @property
@@ -76,7 +78,7 @@ class Exact(nn.Module):
         unread = padding = grounded.padding
         if unread is not None:
             has_lengths = any(name in self._guard_symbols for name in batch.given.everything)
-            padding = padding_among(unread, batch.atoms, rows, has_lengths)
+            padding = padding_among(unread, batch.atoms, rows, has_lengths, self._masked)
         inference = Inference(circuit, rows, grounded.truths, grounded.costs, padding)
         return AnswerDistribution(batch, inference, unread)
 

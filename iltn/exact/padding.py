@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
@@ -25,7 +27,9 @@ def guard_symbols(kb: KnowledgeBase) -> frozenset[str]:
     return frozenset(names)
 
 
-def padding_among(unread: Tensor, atoms: Atoms, logits: Tensor, has_lengths: bool) -> Tensor:
+def padding_among(
+    unread: Tensor, atoms: Atoms, logits: Tensor, has_lengths: bool, masked: Collection[str]
+) -> Tensor:
     """Of the variables that no rule reads, those with a NaN and those at the end of an axis.
 
     Others still count: a node with no edge has a colour, and a sentence of one word has a tag.
@@ -35,6 +39,7 @@ def padding_among(unread: Tensor, atoms: Atoms, logits: Tensor, has_lengths: boo
         atoms: The open atoms.
         logits: ``[atoms, B]``
         has_lengths: Whether a guard reads something given. If not, no axis ends early.
+        masked: The predicates whose padding a plug-in has marked, wherever it lies.
     """
     peaks = atoms.map(lambda z: z.amax(1, keepdim=True).expand_as(z), lambda z: z, logits.detach())
     undefined = unread & peaks.isnan()
@@ -42,6 +47,9 @@ def padding_among(unread: Tensor, atoms: Atoms, logits: Tensor, has_lengths: boo
         return undefined
     tails = {}
     for name, own in atoms.unpack(unread).items():
+        if name in masked:
+            tails[name] = own
+            continue
         one_of = atoms.signatures[name].one_of
         tail = _tails(own[..., 0] if one_of else own)
         tails[name] = tail[..., None].expand_as(own) if one_of else tail

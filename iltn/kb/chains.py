@@ -16,12 +16,14 @@ from torch.nn.functional import pad
 from ..logic.algebra.semiring import LOG, PROBABILITY, Semiring, safe_log
 from ..logic.modes import KeepsConstants, looking_is_free
 
-# A product of three weights above this cannot underflow in float64.
-_LEAST_WEIGHT = 1e-100
-_RESCALE_EVERY = 8
+# Between two rescalings, weights start above this and shrink by at most this factor. The square
+# of what is left, which a second derivative has, still fits in float64.
+_LEAST_WEIGHT = 1e-75
+_MOST_UNSCALED_STEPS = 32
 # A dense matrix is quicker than a list of edges if it has at most this many entries for each.
 _ENTRIES_PER_EDGE = 512
-_MOST_PRODUCTS = 1 << 27
+# Limits on the entries that multiplying by halves, and Viterbi's algorithm, hold at once.
+_MOST_PRODUCTS, _MOST_WAYS = 1 << 27, 1 << 24
 
 
 class Chain(KeepsConstants):
@@ -71,62 +73,64 @@ class Chain(KeepsConstants):
             return None
         if (backward := self._sweep(weights.flip(1), ring, backward=True)) is None:
             return None
-        by_arc = forward[0] * backward[0].flip(0)
+        by_arc = torch.stack(forward[0]) * torch.stack(backward[0][::-1])
         by_value = by_arc.new_zeros(len(by_arc), weights.shape[2], len(weights))
         return rearrange(by_value.index_add(1, self.arc_values, by_arc), "t v b -> b t v")
 
     def best_path(self, logs: Tensor) -> Tensor | None:
-        """Viterbi's algorithm: the values ``[B, positions]`` of the path with the greatest sum."""
+        """The values ``[B, positions]`` of the path whose ``logs`` have the greatest sum."""
         if self.incoming is None:
             return None
-        (batch, _, values), (_, states, width) = logs.shape, self.incoming.shape
-        source, value = self.incoming.flatten(1)
-        steps = pad(rearrange(logs, "b t v -> t v b"), (0, 0, 0, 1), value=-math.inf).contiguous()
-        value = value.remainder(values + 1)
-        best, choices = pad(logs.new_zeros(1, batch), (0, 0, 0, states - 1), value=-math.inf), []
-        for step in steps:
-            ways = best.index_select(0, source).add_(step.index_select(0, value))
-            best, choice = ways.view(states, width, batch).max(1)
-            choices.append(choice)
-        state = best.masked_fill(~self.accepting[:, None], -math.inf).max(0, keepdim=True).indices
+        samples = max(_MOST_WAYS // (logs.shape[1] * self.incoming[0].numel()), 1)
+        return torch.cat([self._viterbi(part, *self.incoming) for part in logs.split(samples)])
+
+    def _viterbi(self, logs: Tensor, sources: Tensor, values: Tensor) -> Tensor:
+        (batch, positions, symbols), (states, width) = logs.shape, sources.shape
+        by_value = pad(rearrange(logs, "b t v -> t v b"), (0, 0, 0, 1), value=-math.inf)
+        ways = by_value.contiguous().index_select(1, values.flatten().remainder(symbols + 1))
+        steps, source = ways.view(positions, states, width, batch).unbind(), sources.flatten()
+        best = pad(logs.new_zeros(1, batch), (0, 0, 0, states - 1), value=-math.inf)
+        for flat, step in zip(ways.unbind(), steps, strict=True):
+            flat += best.index_select(0, source)
+            best = step.amax(1)
+        # Finding the best edge only for the state on the path is much quicker than for all.
+        state = best.masked_fill(~self.accepting[:, None], -math.inf).max(0).indices
         taken = []
-        for choice in reversed(choices):
-            taken.append(choice.gather(0, state).add_(state, alpha=width))
-            state = source.take(taken[-1])
-        return value.clamp(max=values - 1).take(torch.cat(taken[::-1]).T)
+        for step in reversed(steps):
+            edge = step.gather(0, state.expand(1, width, batch)).argmax(1)
+            taken.append(edge.add_(state, alpha=width))
+            state = source.take(edge)
+        return values.clamp(min=0).take(torch.cat(taken[::-1]).T)
 
     def _sweep(
         self, weights: Tensor, ring: Semiring, backward: bool = False
-    ) -> tuple[Tensor, Tensor, Tensor] | None:
+    ) -> tuple[list[Tensor], Tensor, Tensor] | None:
         """The scaled forward algorithm, in float64, unless it could lose a path to underflow.
 
-        It gives the weight ``[positions, arcs, B]`` that arrives at each arc, the total ``[B]``,
-        and the logarithm ``[B]`` of what that total has been divided by.
+        It gives the weight ``[arcs, B]`` that arrives at each position, the total ``[B]``, and the
+        logarithm ``[B]`` of what that total has been divided by.
         """
         if self.follows is None or not weights.numel():
             return None
-        if ring is LOG and weights.detach().nan_to_num(neginf=0.0).amin() < math.log(_LEAST_WEIGHT):
+        if not (period := _rescaling_period(weights, ring)):
             return None
-        by_value = rearrange(weights, "b t v -> t v b").contiguous().double()
-        by_value = by_value.exp() if ring is LOG else by_value
-        *steps, last = by_value.index_select(1, self.arc_values).unbind()
+        by_value = rearrange(weights, "b t v -> t v b").contiguous()
+        by_arc = by_value.index_select(1, self.arc_values).double()
+        *steps, last = (by_arc.exp() if ring is LOG else by_arc).unbind()
         precedes = (self.follows if backward else self.follows.T).double()
         onward, log_scale = precedes[:-1, :-1].contiguous(), torch.zeros_like(last[0])
         arriving = [precedes[:-1, -1:].expand_as(last)]
-        # A probability that underflows is as good as zero, so only the other rings rescale.
-        rescales = ring is not PROBABILITY
         for position, step in enumerate(steps, 1):
-            reached = onward @ (arriving[-1] * step)
-            if rescales and position % _RESCALE_EVERY == 0:
-                scale = reached.detach().amax(0).clamp(min=_LEAST_WEIGHT)
+            reached = onward.mm(arriving[-1] * step)
+            if position % period == 0:
+                scale = reached.detach().amax(0).clamp(min=_LEAST_WEIGHT**2)
                 # The sign keeps the gradient off arcs that no path reaches, where it can overflow.
-                reached = reached * (reached.detach().sign() / scale)
-                log_scale = log_scale + scale.log()
+                alive = reached.detach().sign()
+                reached, log_scale = reached * (alive / scale), log_scale + scale.log()
+                if reached.detach().sub(alive, alpha=_LEAST_WEIGHT).amin() < 0:
+                    return None
             arriving.append(reached)
-        every = torch.stack(arriving)
-        if rescales and (every.detach() - every.detach().sign() * _LEAST_WEIGHT).amin() < 0:
-            return None
-        return every, precedes[-1, :-1] @ (arriving[-1] * last), log_scale
+        return arriving, precedes[-1, :-1] @ (arriving[-1] * last), log_scale
 
     def _total_by_halves(self, weights: Tensor, ring: Semiring) -> Tensor | None:
         """Multiply the positions' matrices in pairs. It is more work in far fewer steps, which
@@ -143,6 +147,14 @@ class Chain(KeepsConstants):
             products = ring.total(ring.times(left[..., None], right[:, :, None]), 3)
             matrices = torch.cat([products, matrices[:, -1:]], 1) if count % 2 else products
         return ring.total(torch.where(self.accepting, matrices[:, 0, 0], ring.zero), 1)
+
+
+def _rescaling_period(weights: Tensor, ring: Semiring) -> int:
+    """How many positions may pass between rescalings: 0 if a single weight is too small."""
+    if ring is PROBABILITY:  # A probability that underflows is as good as zero.
+        return weights.shape[1]
+    least = float(weights.detach().nan_to_num(neginf=0.0).amin()) if ring is LOG else 0.0
+    return min(int(math.log(_LEAST_WEIGHT) / min(least, -1.0)), _MOST_UNSCALED_STEPS)
 
 
 def _by_target(edges: Tensor, states: int) -> Tensor | None:

@@ -108,18 +108,23 @@ class Solver:
         able = [name for name, own in factors.items() if type(own).best is not Constraint.best]
         if kb.costs or not (able and self.effort.guess and self.effort.search):
             return None
-        evidence, emptied = atoms.sanitise(_with_padding_decided(grounded, logits))
+        if grounded.padding is not None and not logits.sum().isfinite():
+            logits = torch.where(grounded.padding, logits.nan_to_num(0.0), logits)
+        evidence, emptied = atoms.sanitise(logits)
         evidence, factor = evidence + emptied, factors[able[0]]
         best = factor.best(atoms.view(evidence, factor.signature), grounded.instances[able[0]])
         if best is None:
             return None
-        truths = atoms.likeliest(evidence)
+        whole = best.numel() == evidence.numel()
+        truths = (
+            torch.empty_like(evidence, dtype=torch.bool) if whole else atoms.likeliest(evidence)
+        )
         atoms.view(truths, factor.signature).copy_(best)
         tables = atoms.unpack(truths)
         solved = kb.holds(**tables, **grounded.given.groundings)
         solved = solved & ~(truths & (evidence == -torch.inf)).any(0)
         status = torch.where(solved, Status.SOLVED.value, Status.OUT_OF_BUDGET.value)
-        decided = atoms.unpack(torch.where(truths, torch.inf, -torch.inf).to(batch.dtype))
+        decided = atoms.unpack((truths.to(batch.dtype) - 0.5) * torch.inf)
         none = torch.zeros_like(status)
         return Solution(atoms.answer(truths), solved, status, solved, none, none, decided)
 

@@ -256,3 +256,42 @@ def test_the_layer_converges_to_the_marginals_and_ignores_padding():
     for found, own, n in zip(beliefs, logits.requires_grad_(), lengths, strict=True):
         (slope,) = torch.autograd.grad(forward_algorithm(own[:n]), own)
         torch.testing.assert_close(found[:n], (slope + own.softmax(-1))[:n], rtol=0, atol=0.1)
+
+
+def test_exact_inference_agrees_with_enumeration(machine):
+    feasible = machine.valid.any(1)
+    logits, mask = machine.logits[feasible], machine.mask[feasible]
+    chances = machine.chances(machine.logits.softmax(-1))[feasible]
+    dist = iltn.Exact(machine.kb)(logits, {"mask": mask})
+    torch.testing.assert_close(dist.log_satisfaction, chances.sum(1).log())
+    marginals = torch.einsum("bw,wtv->btv", chances, machine.worlds.double())
+    torch.testing.assert_close(
+        dist.marginals[mask], (marginals / chances.sum(1)[:, None, None])[mask]
+    )
+    best = machine.words[chances.argmax(1)]
+    assert torch.equal(dist.mode[mask], best[mask])
+    logs = logits.log_softmax(-1).gather(2, best[..., None])[..., 0]
+    expected = (logs * mask).sum(1) - dist.log_satisfaction
+    torch.testing.assert_close(dist.log_prob(best.masked_fill(~mask, -100)), expected)
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("letters", ["BI", "BIES"])
+def test_exact_inference_scales_to_real_tag_sets(letters, gaps):
+    tags = ["O", *[f"{letter}-{kind}" for kind in range(6) for letter in letters]]
+    kb, logits = tagging(tags, mask="m").with_semantics("log"), torch.randn(4, 40, len(tags))
+    mask = (
+        torch.rand(4, 40) < 0.7 if gaps else torch.arange(40) < torch.tensor([[0], [1], [17], [40]])
+    )
+    found = iltn.Exact(kb)(logits, {"m": mask}).log_satisfaction
+    torch.testing.assert_close(found, -kb(tag=iltn.Logits(logits), m=mask).loss)
+
+
+def test_a_local_automaton_decomposes_into_clauses_with_the_same_models():
+    moves = [(0, 0, 1), (1, 0, 1), (1, 1, 2), (2, 2, 0), (2, 1, 2)]
+    kb, lengths = automaton(moves, 4, accepting=[2], length="n"), torch.arange(5)
+    worlds = one_hot(torch.cartesian_prod(*[torch.arange(4)] * 4)).bool()
+    program, truths = decomposed(kb.rules["automaton"], {"n": lengths}, (4, 4), general=True)
+    assert not program.gates
+    for given, n in zip(truths.T, lengths, strict=True):
+        assert torch.equal(~broken(program, given, worlds, 5).any(1), kb.holds(value=worlds, n=n))
