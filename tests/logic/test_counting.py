@@ -132,3 +132,18 @@ def test_counts_costs_and_scales_work_under_vmap_and_the_compiler(semantics):
     torch.compiler.reset()
     compiled = torch.compile(loss, fullgraph=True, backend="eager")
     torch.testing.assert_close(compiled(*inputs), loss(*inputs))
+
+
+@pytest.mark.parametrize("semantics", SEMANTICS)
+def test_a_plan_that_leaves_sizes_open_gives_the_same_values(semantics):
+    text = """
+        forall x: between 1 and cap(x) y where x != y: r(x, y)
+        [soft=w(x)]: forall x: at least 2 y where edge(x, y): r(y, x) | w(y) <=[scale=1] 0
+        [learned soft=1]: at most 3 x, y where y = x + 1: r(x, y)
+    """
+    kb, edge = parse(text, semantics=semantics), Facts([(0, 1), (0, 2), (2, 2)])
+    for n in range(3, 11):
+        world = {"r": torch.rand(n - 1, n, n), "cap": torch.randint(4, (n,)), "w": torch.randn(n)}
+        fresh = parse(text, semantics=semantics)
+        torch.testing.assert_close(kb(edge=edge, **world).axioms, fresh(edge=edge, **world).axioms)
+        assert torch.equal(kb.holds(edge=edge, **world), fresh.holds(edge=edge, **world))
