@@ -6,7 +6,7 @@ from .audit.violations import Counterexample
 from .constraints.constraint import Constraint, Signature
 from .constraints.counts import Counts
 from .constraints.factor import Factor
-from .engine.scene import TruthTable
+from .engine.query import TruthTable
 from .groundings import Classifier, Facts, GroundingError, Logits, LogProbs
 from .knowledge import KnowledgeBase
 from .networks import MLP, LearnedCost, LearnedWeight, Similarity

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from .modes import Referable
 from .networks import MLP, Similarity
@@ -162,6 +163,7 @@ class Stored(nn.Module):
         else:
             self.source = source
 
+    @override
     def extra_repr(self) -> str:
         return str(list(self.source.shape)) if isinstance(self.source, Tensor) else ""
 
@@ -173,6 +175,7 @@ class StoredData(Stored):
         super().__init__(name, grounding)
         self.register_load_state_dict_pre_hook(_keep_if_unsaved)
 
+    @override
     def get_extra_state(self) -> Tensor:
         source = self.source
         plain = (
@@ -182,6 +185,7 @@ class StoredData(Stored):
         )
         return torch.frombuffer(bytearray(json.dumps(plain).encode()), dtype=torch.uint8)
 
+    @override
     def set_extra_state(self, state: Tensor) -> None:
         plain = json.loads(state.cpu().numpy().tobytes())
         self.source = Facts(**plain) if isinstance(plain, dict) else plain

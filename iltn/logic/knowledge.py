@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from .algebra.semantics import Product, Semantics, as_semantics
 from .audit.check import audit
@@ -16,7 +17,8 @@ from .audit.report import Report
 from .constraints.constraint import Constraint
 from .engine.inputs import Inputs, describe, require_known
 from .engine.plan_cache import PlanCache
-from .engine.scene import Scene, TruthTable
+from .engine.query import TruthTable
+from .engine.scene import Scene
 from .engine.soft import with_signs_of
 from .groundings import Stored, store, unwrap
 from .modes import Referable
@@ -94,7 +96,7 @@ class KnowledgeBase(Referable, nn.Module):
         vocabulary: Vocabulary,
     ) -> None:
         self._rules, self.vocabulary = dict(rules), vocabulary
-        # Apart, so that many different queries do not push out the plans of the rules.
+        # Two caches, so that many different queries do not evict the plans of the rules.
         self._plans, self._query_plans = PlanCache(), PlanCache()
         self._weights = {name: as_weight(name, w, rules) for name, w in weights.items()}
         self.constraints = nn.ModuleList(r for r in rules.values() if isinstance(r, Constraint))
@@ -160,6 +162,7 @@ class KnowledgeBase(Referable, nn.Module):
         self.groundings.update({_key(name): store(name, g) for name, g in groundings.items()})
         return self
 
+    @override
     def forward(self, /, **groundings: Any) -> Satisfaction:
         """How well the rules hold.
 
@@ -209,7 +212,10 @@ class KnowledgeBase(Referable, nn.Module):
         return str(self._plans.fixed(self, inputs))
 
     def scene(self, /, **groundings: Any) -> Scene:
-        """Fix the groundings, to ask for the sizes of variables and the truth of subformulas."""
+        """Fix the groundings. The audit and the grounder read the result.
+
+        :meta private:
+        """
         inputs = with_signs_of(self._costs, self._inputs(groundings, self.vocabulary, looks=True))
         return Scene(self._rules, self.vocabulary, inputs, self.semantics, self.p)
 
@@ -249,6 +255,7 @@ class KnowledgeBase(Referable, nn.Module):
             self._rules, self._weights, self._costs, declarations, self._semantics, self._p
         )
 
+    @override
     def extra_repr(self) -> str:
         return f"{len(self._rules)} rule(s), semantics={self.semantics!r}, p={self.p:g}"
 

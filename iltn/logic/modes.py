@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor, nn
 from torch.utils import _python_dispatch, _pytree
+from typing_extensions import override
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -163,6 +164,7 @@ def _as_decimal(hexadecimal: str) -> str:
 class KeepsConstants(nn.Module):
     """A module whose unsaved buffers outlive ``to_empty``, since no file could restore them."""
 
+    @override
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         constants = vars(self).pop("_constants_off_meta", {})
         for name in self._non_persistent_buffers_set:

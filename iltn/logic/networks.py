@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import override
 
 from .algebra.means import Axes, power_mean
 
@@ -50,6 +51,7 @@ class MLP(nn.Module):
         self.first = nn.Linear(sizes[0], sizes[1])
         self.rest = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes[1:]))
 
+    @override
     def forward(self, *arguments: Tensor) -> Tensor:
         """Logits ``[...]``, or ``[..., classes]``, of arguments ``[..., width]``."""
         widths = [argument.shape[-1] for argument in arguments]
@@ -98,6 +100,7 @@ class Similarity(nn.Module):
             raise ValueError(f"sharpness must be positive and finite, got {sharpness}")
         self.sharpness = sharpness
 
+    @override
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
         """Log-truths ``[...]`` from the Euclidean distance of points ``[..., width]``."""
         if a.shape[-1] != b.shape[-1] and 1 not in (a.shape[-1], b.shape[-1]):
@@ -116,6 +119,7 @@ class LearnedWeight(nn.Module):
             raise ValueError(f"a learned weight must start positive and finite, got {start}")
         self.log_weight = nn.Parameter(torch.tensor(math.log(start)))
 
+    @override
     def forward(self) -> Tensor:
         """The weight, as a scalar."""
         return self.log_weight.exp()
@@ -134,6 +138,7 @@ class LearnedCost(nn.Module):
             raise ValueError(f"a learned cost must start finite, got {start}")
         self.cost = nn.Parameter(torch.tensor(float(start)))
 
+    @override
     def forward(self) -> Tensor:
         """The cost in nats, as a scalar."""
         return self.cost

@@ -19,7 +19,7 @@ from .syntax.tokens import ParseError, Tokens
 from .vocabulary import Vocabulary
 
 
-class Counted(NamedTuple):
+class ListedCounts(NamedTuple):
     """A counting rule as it was written, until its predicate's shape is known."""
 
     at_least: int
@@ -28,7 +28,7 @@ class Counted(NamedTuple):
     groups: list[list[tuple[Atom, int]]]
 
 
-class Options(NamedTuple):
+class RuleOptions(NamedTuple):
     """What the square brackets after a rule's name say."""
 
     weight: Weight | None = None
@@ -46,7 +46,7 @@ class RuleFile:
         self.declarations: list[Domain | Predicate] = []
         self.weights: dict[str, Weight] = {}
         self.costs: dict[str, Cost] = {}
-        self._rules: list[tuple[str | None, Formula | Counted, Options]] = []
+        self._rules: list[tuple[str | None, Formula | ListedCounts, RuleOptions]] = []
         self._offsets: list[int] = []
         self._names: set[str] = set()
         while self.tokens.next.kind != "end":
@@ -76,7 +76,7 @@ class RuleFile:
                 while name in self._names:
                     name += "_"
             try:
-                rules[name] = _as_counts(rule, declared) if isinstance(rule, Counted) else rule
+                rules[name] = _as_counts(rule, declared) if isinstance(rule, ListedCounts) else rule
             except ValueError as error:
                 self.tokens.fail_at(self._offsets[number], str(error))
             if weight is not None:
@@ -162,7 +162,7 @@ class RuleFile:
                 raise ValueError(f"an earlier rule is called {name!r} too")
             self._names.add(name)
         start, bracketed = tokens.position, tokens.next.kind == "["
-        options = self._options(self.reader) if bracketed else Options()
+        options = self._options(self.reader) if bracketed else RuleOptions()
         if bracketed or name is not None:
             tokens.expect(":")
         if tokens.next.kind == "<":
@@ -180,7 +180,7 @@ class RuleFile:
         self._rules.append((name, rule, options))
         self._offsets.append(offset)
 
-    def _options(self, reader: ExpressionReader) -> Options:
+    def _options(self, reader: ExpressionReader) -> RuleOptions:
         tokens, weight, cost = self.tokens, None, None
         tokens.expect("[")
         while True:
@@ -194,7 +194,7 @@ class RuleFile:
                 tokens.unexpected("'weight=' or 'soft=', once each and perhaps after 'learned'")
             if not tokens.accept(","):
                 tokens.expect("]")
-                return Options(weight, cost)
+                return RuleOptions(weight, cost)
 
     def _cost(self, reader: ExpressionReader, learned: bool) -> Cost:
         tokens = self.tokens
@@ -223,7 +223,7 @@ class RuleFile:
         is_variable = peek(after + 1).kind in (":", ",", "in", "where")
         return peek(after).kind == "{" or (peek(after).text == "of" and not is_variable)
 
-    def _counted(self) -> Counted | None:
+    def _counted(self) -> ListedCounts | None:
         tokens, count = self.tokens, self.reader.count
         bounds: tuple[int, int | None]
         if not self._lists_groups():
@@ -250,7 +250,7 @@ class RuleFile:
         predicates |= set() if named is None else {named}
         if len(predicates) != 1:
             raise ValueError("a counting rule takes groups in braces, all of one predicate")
-        return Counted(bounds[0], bounds[1], predicates.pop(), groups)
+        return ListedCounts(bounds[0], bounds[1], predicates.pop(), groups)
 
     def _literal(self) -> tuple[Atom, int]:
         offset, literal = self.tokens.next.offset, self.reader.formula()
@@ -260,7 +260,7 @@ class RuleFile:
         return atom, 1 if atom is literal else -1
 
 
-def _as_counts(rule: Counted, declared: Vocabulary) -> Counts:
+def _as_counts(rule: ListedCounts, declared: Vocabulary) -> Counts:
     predicate = declared.predicates.get(rule.predicate)
     domains = predicate.domains if predicate else ()
     sizes = [declared.domains[d.name].size if isinstance(d, Domain) else d for d in domains]

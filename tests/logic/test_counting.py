@@ -147,3 +147,9 @@ def test_a_plan_that_leaves_sizes_open_gives_the_same_values(semantics):
         fresh = parse(text, semantics=semantics)
         torch.testing.assert_close(kb(edge=edge, **world).axioms, fresh(edge=edge, **world).axioms)
         assert torch.equal(kb.holds(edge=edge, **world), fresh.holds(edge=edge, **world))
+
+
+@pytest.mark.parametrize("n", [3, 7, 49, 10**9 + 7])
+def test_members_that_are_all_alike_are_counted_exactly(n):
+    kb = parse("exactly k x in D: a")
+    assert kb.holds(a=True, D=n, k=torch.tensor([n - 1, n, n + 1])).tolist() == [False, True, False]

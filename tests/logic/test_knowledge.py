@@ -196,18 +196,6 @@ def test_a_symbol_may_have_any_name(name):
     assert parse(f'"{name}"').ground(**{name: torch.tensor(0.25)})().value == 0.25
 
 
-def test_a_scene_gives_sizes_subformulas_and_positions():
-    kb, r = parse("rule: forall x, y where x < y: r(y, x) -> r(0, x)"), torch.rand(4, 2, 3)
-    scene, formula = kb.scene(r=r), kb.rules["rule"]
-    rule = scene.rule("rule")
-    assert (scene.batch_shape, rule.sizes) == ((4,), {"x": 3, "y": 2})
-    assert rule.truth(formula.guard, crisp=True).values[0].nonzero().tolist() == [[0, 1]]
-    for atom in formula.body.children:
-        variables, positions = rule.positions(atom)
-        assert variables == rule.truth(atom).variables
-        assert torch.equal(r.flatten(1)[:, positions], rule.truth(atom).values)
-
-
 def test_a_repeated_query_follows_its_groundings_and_exponent():
     kb = parse("forall x, y: r(x, y)")
     text = "exists y: r(x, (y + 1) % 3) & r(x, y)"

@@ -42,11 +42,11 @@ from iltn.logic import (
     paired,
     parse,
 )
-from iltn.logic.algebra import means
-from iltn.logic.algebra import semantics as connectives
+from iltn.logic.algebra import means, min_max
 from iltn.logic.engine import chunks, reduction, scales, selection
 from iltn.logic.engine import rules as lowering
 from iltn.logic.syntax.terms import Apply, Arithmetic, Constant, Number
+from tests.logic.plain import plain_value
 
 SIZE = 3
 THINGS = Domain("Thing", SIZE)
@@ -276,7 +276,7 @@ def mode(request, monkeypatch):
         monkeypatch.setattr(reduction, "MIN_EINSUM", 0)
         monkeypatch.setattr(selection, "FEW", 0)
         monkeypatch.setattr(scales, "_FEW_LOGITS", 0)
-        for module in (means, lowering, connectives):
+        for module in (means, lowering, min_max):
             monkeypatch.setattr(module, "SMALL", 0)
     return request.param
 
@@ -298,7 +298,7 @@ def test_planned_equals_plain_in_value_gradient_and_second_derivative(seed, mode
     kb.host_sync = mode != "without the host"
     world = World(seed, batch=(2,) if seed % 3 else ())
     planned = kb(**world.groundings(kb)).value
-    plain = kb.scene(**world.groundings(kb)).rule("rule").truth(formula, planned=False).values
+    plain = plain_value(kb, **world.groundings(kb))
     torch.testing.assert_close(planned.double(), plain.double(), rtol=1e-6, atol=1e-7)
     parameters = list(world.logits.values())
     torch.testing.assert_close(
@@ -495,7 +495,6 @@ def test_values_equal_ltntorch(seed):
 def test_three_variable_rules_equal_plain(text, p, semantics, mode):
     kb, world = parse(text, semantics=semantics, p=p), World(5, batch=(2,))
     kb.host_sync = mode != "without the host"
-    rule = kb.scene(**world.groundings(kb)).rule("rule1")
-    values = kb(**world.groundings(kb)).value, rule.truth(kb.rules["rule1"], planned=False).values
+    values = kb(**world.groundings(kb)).value, plain_value(kb, **world.groundings(kb))
     parameters = list(world.logits.values())
     torch.testing.assert_close(*[(value, derivatives(value, parameters)) for value in values])

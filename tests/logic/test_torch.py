@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from iltn.logic import MLP, Classifier, Facts, Godel, Logits, parse
+from tests.logic.plain import plain_value
 
 THEORY = """
     domain Person = {ann, bob, cy, di}
@@ -137,7 +138,7 @@ def test_function_transforms_work_on_large_rules(semantics):
         return kb(r=r).value
 
     def plain(r):
-        return kb.scene(r=r).rule("rule1").truth(kb.rules["rule1"], planned=False).values
+        return plain_value(kb, r=r)
 
     (first,) = torch.autograd.grad(plain(tables).sum(), tables, create_graph=True)
     (second,) = torch.autograd.grad((first[0] * tables[1].detach()).sum(), tables)

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import hardtanh
+from typing_extensions import override
 
-from ..modes import is_plain_eager, may_differentiate
 from ..syntax.names import suggestion
 from .cardinality import Bounds, log_probability, min_max_count, probability
 from .means import (
-    SMALL,
     Axes,
     Mean,
     log_complement,
@@ -23,10 +21,20 @@ from .means import (
     power_mean,
     unbounded_power_mean,
 )
+from .min_max import extreme_of
 from .scalars import one_minus
 from .semiring import safe_log
 
-Law = Literal["complement", "de_morgan", "power_means", "product", "min_max", "exact"]
+#: What a semantics may declare of its operators. Each licenses some of the planner's rewrites.
+Law = Literal[
+    "complement",  # ~a is 1 - a, so a negated atom can be read straight from its logit.
+    "de_morgan",  # Negation moves inward through &, | and ->.
+    "power_means",  # Quantifiers are power means, which can be taken in parts.
+    "duality",  # The error that forall averages is ~a, so ~forall is exists ~.
+    "product",  # a & b is a product, so a mean of conjunctions is an einsum.
+    "min_max",  # a & b is the minimum, so its mean is a weighted mean of its operands.
+    "exact",  # It is two-valued logic, so it can evaluate guards too.
+]
 #: The numbers that the operators work on: truths, their logarithms, or Booleans.
 Carrier = Literal["linear", "log", "boolean"]
 
@@ -39,8 +47,9 @@ _OPERATORS: dict[Law, tuple[str, ...]] = {
     "product": _JUNCTIONS,
     "min_max": _JUNCTIONS,
 }
+_OPERATORS["duality"] = ("negate", *_OPERATORS["power_means"])
 _OPERATORS["exact"] = ("count", *_OPERATORS["de_morgan"], *_OPERATORS["power_means"])
-_USUAL_LAWS: frozenset[Law] = frozenset(["complement", "de_morgan", "power_means"])
+_USUAL_LAWS: frozenset[Law] = frozenset(["complement", "de_morgan", "power_means", "duality"])
 
 
 class Semantics:
@@ -174,15 +183,18 @@ class Product(Semantics):
 
     laws = _USUAL_LAWS | {"product"}
 
+    @override
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return a * b
 
+    @override
     def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
         # Exact when either side is 0 or 1, which a + b - a * b is not.
         return a + b * one_minus(a)
 
+    @override
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
-        # Where it is fully true, adding 1 to both keeps the ratio finite and from 1 up.
+        # It is b / a, clipped to 1. Where a <= b, 1 is added to both, so that 0 / 0 never occurs.
         true = one_minus((a.detach() - b.detach()).relu_().sign_())
         return hardtanh((b + true) / (a + true), -1.0, 1.0)
 
@@ -192,19 +204,24 @@ class Lukasiewicz(Semantics):
 
     laws = _USUAL_LAWS
 
+    @override
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.relu(a + (b - 1))
 
+    @override
     def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return hardtanh(a + b, -1.0, 1.0)
 
+    @override
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         return self.disjoin(1 - a, b)
 
+    @override
     def conjoin_all(self, *operands: Tensor) -> Tensor:
         # Shifting each operand before it is broadcast saves passes over the large result.
         return torch.relu(sum((operand - 1 for operand in operands[1:]), operands[0]))
 
+    @override
     def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
         """``at least k`` is the sum of the truths less ``k - 1``, clipped to [0, 1]."""
         total, ends = true.sum(-1), (bounds.start, bounds.stop.maximum(bounds.start))
@@ -217,21 +234,27 @@ class Godel(Semantics):
 
     laws = _USUAL_LAWS | {"min_max"}
 
+    @override
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.minimum(a, b)
 
+    @override
     def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.maximum(a, b)
 
+    @override
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.where(a > b, b, 1)
 
+    @override
     def conjoin_all(self, *operands: Tensor) -> Tensor:
-        return _extreme(operands, lowest=True)
+        return extreme_of(operands, lowest=True)
 
+    @override
     def disjoin_all(self, *operands: Tensor) -> Tensor:
-        return _extreme(operands, lowest=False)
+        return extreme_of(operands, lowest=False)
 
+    @override
     def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
         return min_max_count(true, bounds)
 
@@ -245,14 +268,17 @@ class Log(Semantics):
 
     default_p = 1.0
     carrier = "log"
-    laws = _USUAL_LAWS | {"product"}
+    laws = _USUAL_LAWS - {"duality"} | {"product"}
 
+    @override
     def negate(self, a: Tensor) -> Tensor:
         return log_complement(a)
 
+    @override
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return a + b
 
+    @override
     def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
         top = torch.maximum(a, b).detach()
         false = top == -math.inf
@@ -260,25 +286,32 @@ class Log(Semantics):
         scaled = (a - shift).exp() - (b - shift).exp() * a.expm1()
         return (scaled + false).log() + top
 
+    @override
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         short = a > b
         return torch.where(short, b, 0) - torch.where(short, a, 0)
 
+    @override
     def exists(self, truths: Tensor, p: float, mask: Tensor | None = None) -> Tensor:
         return _masked_mean(log_power_mean, truths, p, mask, -math.inf)
 
+    @override
     def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
         return log_probability(true, false, bounds)
 
+    @override
     def encode(self, truths: Tensor) -> Tensor:
         return safe_log(truths)
 
+    @override
     def decode(self, values: Tensor) -> Tensor:
         return values.exp()
 
+    @override
     def error(self, values: Tensor) -> Tensor:
         return 0 - values
 
+    @override
     def from_error(self, errors: Tensor) -> Tensor:
         return -errors
 
@@ -289,30 +322,39 @@ class Boolean(Semantics):
     carrier = "boolean"
     laws = _USUAL_LAWS | {"product", "exact"}
 
+    @override
     def negate(self, a: Tensor) -> Tensor:
         return ~a if a.dtype == torch.bool else 1 - a
 
+    @override
     def conjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.minimum(a, b)
 
+    @override
     def disjoin(self, a: Tensor, b: Tensor) -> Tensor:
         return torch.maximum(a, b)
 
+    @override
     def residuum(self, a: Tensor, b: Tensor) -> Tensor:
         return self.disjoin(self.negate(a), b)
 
+    @override
     def count(self, true: Tensor, false: Tensor, bounds: Bounds) -> Tensor:
         return bounds.contain(true.sum(-1))
 
+    @override
     def encode(self, truths: Tensor) -> Tensor:
         return truths if truths.dtype == torch.bool else truths > 0.5
 
+    @override
     def decode(self, values: Tensor) -> Tensor:
         return values.to(torch.get_default_dtype())
 
+    @override
     def error(self, values: Tensor) -> Tensor:
         return self.negate(values)
 
+    @override
     def from_error(self, errors: Tensor) -> Tensor:
         return self.negate(errors)
 
@@ -335,35 +377,3 @@ def _masked_mean(mean: Mean, values: Tensor, p: float, mask: Tensor | None, zero
     if mask is None:
         return mean(values, Axes((-1,)), p, values.shape[-1])
     return mean(values.masked_fill(~mask, zero), Axes((-1,)), p, mask.sum(-1))
-
-
-def extreme_and_hits(operands: Sequence[Tensor], lowest: bool) -> tuple[Tensor, list[Tensor]]:
-    """The minimum or maximum of detached operands, and for each a 1 wherever it equals that."""
-    extreme = functools.reduce(torch.minimum if lowest else torch.maximum, operands)
-    # Comparing into floats is several times faster than into Booleans, but no transform allows it.
-    if is_plain_eager():
-        return extreme, [torch.eq(a, extreme, out=torch.empty_like(extreme)) for a in operands]
-    return extreme, [(a == extreme).to(extreme.dtype) for a in operands]
-
-
-def _extreme(operands: Sequence[Tensor], lowest: bool) -> Tensor:
-    """The minimum or the maximum, with a gradient that tied operands share equally.
-
-    A chain of ``torch.minimum`` would halve it at each link, so that order would matter.
-    """
-    if not may_differentiate() or (len(operands) == 2 and not _worth_blending(*operands)):
-        return functools.reduce(torch.minimum if lowest else torch.maximum, operands)
-    if len(operands) == 2:
-        first, second = operands if lowest else operands[::-1]
-        share = (first.detach() - second.detach()).sign_().add_(1).mul_(0.5)
-        return torch.lerp(operands[0], operands[1], share)
-    extreme, hits = extreme_and_hits([operand.detach() for operand in operands], lowest)
-    change = hits[0] * (operands[0] - operands[0].detach())
-    for hit, operand in zip(hits[1:], operands[1:], strict=True):
-        change = torch.addcmul(change, hit, operand - operand.detach())
-    return torch.addcdiv(extreme, change, sum(hits[1:], hits[0]))
-
-
-def _worth_blending(a: Tensor, b: Tensor) -> bool:
-    """The backward pass of ``torch.minimum`` goes through Booleans, six times slower on a CPU."""
-    return a.dtype == b.dtype and a.is_floating_point() and max(a.numel(), b.numel()) > SMALL

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# The least weight that one message gives a value, next to 1 for the best. Only elimination may
+# The least weight that one message gives a value, next to 1 for the best. Only propagation may
 # call a value impossible, so evidence is never lost to rounding.
 MESSAGE_FLOOR = 1e-2
 

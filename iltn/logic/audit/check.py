@@ -30,7 +30,7 @@ from ..syntax.terms import Term
 from ..vocabulary import naming
 from .contradictions import find_contradictions
 from .report import Report, RuleReport
-from .violations import Column, Violations
+from .violations import Coordinate, Violations
 
 
 def audit(scene: Scene, soft: Mapping[str, Cost]) -> Report:
@@ -95,7 +95,7 @@ def _by_rule(scene: Scene, value: Value, frame: Frame) -> Tensor:
 
 
 def _applies(rule: Formula) -> Formula:
-    """The statement that some grounding meets a rule's guards and premises."""
+    """The statement that some instance meets a rule's guards and premises."""
     if isinstance(rule, Forall):
         return Exists(rule.binders, _applies(rule.body), rule.guard)
     if isinstance(rule, Implies):
@@ -112,7 +112,7 @@ def _inspect_constraint(
     holds, truths = scene.compute(both)
     report.violations = (~holds).sum(-1)
     scores = (truths if truths.shape == holds.shape else holds.float()).masked_fill(holds, math.inf)
-    batch = [Column(dim) for dim in range(len(reader.batch))]
+    batch = [Coordinate(dim) for dim in range(len(reader.batch))]
     report._broken = Violations(holds.shape, [scores], batch, describe=rule.describe)
     if cost is not None:
         each = scene.compute([reader.align(cost_of(reader, cost, Frame({})), reader.batch)])[0]
@@ -137,7 +137,7 @@ def _inspect_formulas(
     score = reader.pointwise(_score, ranker.semantics, ranker.truth(body, frame), *conditions)
     each = None if cost is None else cost_of(reader, cost, frame)
     tables = _violations(scene, score, each, frame)
-    for report, count, table in zip(reports, counts.round().long(), tables, strict=True):
+    for report, count, table in zip(reports, counts.long(), tables, strict=True):
         report.violations, report._broken = count, table
     if each is not None:
         total = crisp.tally((body, False), outer, frame, own, each)
@@ -164,7 +164,7 @@ def _violations(scene: Scene, score: Value, cost: Value | None, frame: Frame) ->
     costs, *tensors = (x if x is None else x.clone() for x in results[len(axes) :])
     members = [()] * len(reader.batch) + [_members(scene, frame.sorts[name]) for name in names]
     columns = [
-        Column(axes.index(position.axes[0]), *rest)
+        Coordinate(axes.index(position.axes[0]), *rest)
         for position, *rest in zip(positions, tensors[len(leaves) :], members, strict=True)
     ]
     batch, variables = columns[: len(reader.batch)], columns[len(reader.batch) :]
@@ -176,7 +176,7 @@ def _violations(scene: Scene, score: Value, cost: Value | None, frame: Frame) ->
 
 
 def _score(semantics: Semantics, truth: Tensor, *conditions: Tensor) -> Tensor:
-    """The truth of the groundings that meet all the conditions, and infinity for the others."""
+    """The truth of the instances that meet all the conditions, and infinity for the others."""
     return torch.where(Boolean().conjoin_all(*conditions), semantics.decode(truth), math.inf)
 
 

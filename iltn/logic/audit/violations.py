@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..engine.chunks import chunk_size, spans
-from ..engine.program import Program
+from ..engine.program import TensorProgram
 from ..engine.values import common_shape
 
 #: Rows are turned into Python objects this many at a time.
@@ -42,7 +42,7 @@ class Counterexample:
         return ": ".join(part for part in (sample, self.where) if part)
 
 
-class Column(NamedTuple):
+class Coordinate(NamedTuple):
     """Where to read a variable, or an axis of the batch, from a place in the table of instances."""
 
     dim: int
@@ -67,9 +67,9 @@ class Violations:
 
     shape: tuple[int, ...]
     leaves: Sequence[Tensor]
-    batch: Sequence[Column]
-    variables: Mapping[str, Column] = field(default_factory=dict)
-    kernel: Program | None = None
+    batch: Sequence[Coordinate]
+    variables: Mapping[str, Coordinate] = field(default_factory=dict)
+    kernel: TensorProgram | None = None
     costs: Tensor | None = None
     #: For a plug-in, the name of each ground constraint. They lie along the last axis.
     describe: Callable[[int], str] | None = None
@@ -113,7 +113,7 @@ class Violations:
                 yield origin, truths
 
     def _examples(self, places: Tensor, truths: list[float]) -> Iterator[Counterexample]:
-        def rows_of(columns: Sequence[Column]) -> Iterator[tuple[Any, ...]]:
+        def rows_of(columns: Sequence[Coordinate]) -> Iterator[tuple[Any, ...]]:
             lists = [column.at(places) for column in columns]
             return zip(*lists, strict=True) if lists else itertools.repeat((), len(places))
 

@@ -10,7 +10,7 @@ from ..syntax.formulas import Atom, Compare, Formula, Iff, Implies, Junction, No
 from ..syntax.quantifiers import Counting
 from ..syntax.terms import Variable
 from ..vocabulary import Slot, naming, slots
-from .frames import Choice, StackedAtom
+from .frames import StackedAtom, StackedPosition
 from .layout import Layout
 from .soft import Excuse
 
@@ -62,7 +62,7 @@ class Batcher:
                     for a in atoms
                 ]
                 if len(set(positions)) > 1:
-                    arguments[place] = Choice(tuple(p for p in positions if p is not None))
+                    arguments[place] = StackedPosition(tuple(p for p in positions if p is not None))
         if all(atom.predicate == first.predicate for atom in atoms):
             return Atom(first.predicate, tuple(arguments))
         pool = self._pools[self._kind(first.predicate)]

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from ..algebra.means import Axes, Mean
 from ..modes import pull_back
-from .program import Program
+from .program import TensorProgram
 from .values import common_shape
 
 #: A slice has about this many entries: few enough for a CPU's cache, or enough to fill a GPU.
@@ -25,7 +26,7 @@ MAX_TUPLES = 2**37
 class Reduction(NamedTuple):
     """The mean over ``dims`` (from the end) of what an elementwise ``kernel`` gives."""
 
-    kernel: Program
+    kernel: TensorProgram
     mean: Mean
     dims: tuple[int, ...]
     p: float
@@ -95,7 +96,7 @@ def reduce_in_chunks(reduction: Reduction, *leaves: Tensor) -> Tensor:
     return reduction.mean(result, Axes((result_dim,)), reduction.p, reduction.tuples / inner_count)
 
 
-def _has_parameters(kernel: Program, leaves: Sequence[Tensor]) -> bool:
+def _has_parameters(kernel: TensorProgram, leaves: Sequence[Tensor]) -> bool:
     """Whether a user's operators hold trainable tensors, which slices would not train."""
     corners = [leaf.detach()[(slice(1),) * leaf.dim()] for leaf in leaves]
     return bool(kernel.run(corners)[0].requires_grad)
@@ -155,6 +156,7 @@ class _Sliced(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
+    @override
     def forward(slicing: _Slicing, *leaves: Tensor) -> Tensor:
         result = Assembly(slicing.result_dim, slicing.size)
         for span, slices in zip(slicing.spans, slicing.slices(leaves), strict=True):
@@ -162,12 +164,14 @@ class _Sliced(torch.autograd.Function):
         return result.whole
 
     @staticmethod
+    @override
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.slicing = inputs[0]
         ctx.save_for_backward(*inputs[1:])
         ctx.save_for_forward(*inputs[1:])
 
     @staticmethod
+    @override
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         slicing, leaves = ctx.slicing, ctx.saved_tensors
         places = [place for place, needs in enumerate(ctx.needs_input_grad[1:]) if needs]
@@ -181,6 +185,7 @@ class _Sliced(torch.autograd.Function):
         return None, *[parts[i].whole if i in parts else None for i in range(len(leaves))]
 
     @staticmethod
+    @override
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
         slicing, leaves = ctx.slicing, ctx.saved_tensors
         moving = {

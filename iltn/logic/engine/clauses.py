@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import torch
+from typing_extensions import override
 
 from ..algebra.semantics import Semantics
 from ..constraints.constraint import Constraint, Signature
@@ -24,6 +25,7 @@ FEW_LITERALS = 2**11
 class FuzzyClauses(Counts):
     """Formulas are fuzzy: unlike a plug-in, they take every occurrence of an atom on its own."""
 
+    @override
     def _finds_repeats(self) -> bool:
         return False
 

@@ -26,8 +26,8 @@ from .values import Axis, Value, union
 _UNBOUNDED = 2**62
 
 
-class Counter(NamedTuple):
-    """What one counting quantifier knows before it runs. See :class:`Bounds`."""
+class CountOperator(NamedTuple):
+    """A semantics' counting quantifier, or its negation."""
 
     semantics: Semantics
     negated: bool
@@ -55,11 +55,15 @@ def with_one_list(reader: Reader, outer: Frame, inner: Frame, own: Sequence[Axis
 
 
 def count(
-    reader: Reader, counter: Counter, body: list[Value], bounds: list[Value], region: Region
+    reader: Reader,
+    quantifier: CountOperator,
+    body: list[Value],
+    bounds: list[Value],
+    region: Region,
 ) -> Value:
     """Count the members of a region, whose ``body`` has each one's value and its negation's."""
     false = Value(reader.constant(False))
-    absent = [reader.crisp(false, sign, counter.semantics) for sign in (True, False)]
+    absent = [reader.crisp(false, sign, quantifier.semantics) for sign in (True, False)]
     for mask in region.masks:
         body = [
             reader.pointwise(torch.where, mask, *pair) for pair in zip(body, absent, strict=True)
@@ -73,15 +77,15 @@ def count(
     may_look = reader.host_sync or not any(isinstance(limit, Ref) for limit in limits)
     thresholds = reader.do(_thresholds, *limits) if may_look else None
     if region.segmented:
-        return _count_lists(reader, counter, sides + absent, bounds, thresholds, region)
+        return _count_lists(reader, quantifier, sides + absent, bounds, thresholds, region)
     axes = union([*sides, *bounds])
     aligned = [reader.align(value, axes) for value in (*sides, *bounds)]
-    return reader.step(axes, count_members, counter, thresholds, *aligned)
+    return reader.step(axes, count_members, quantifier, thresholds, *aligned)
 
 
 def _count_lists(
     reader: Reader,
-    counter: Counter,
+    quantifier: CountOperator,
     sides: list[Value],
     bounds: list[Value],
     thresholds: Any,
@@ -97,15 +101,18 @@ def _count_lists(
     first = {listed: Value(firsts, (reader.axis(reader.do(len, firsts), selected=True),))}
     axes = [*first[listed].axes, *rest]
     limits = [reader.expand(reader.move(bound, first), axes).data for bound in moved]
-    counted = reader.do(count_groups, counter, thresholds, rows, shapes, *limits, *members)
-    allows_none, axes = reader.pointwise(within, *bounds, 0, counter.negated), [*positions, *rest]
-    empty = reader.expand(reader.crisp(allows_none, True, counter.semantics), axes).data
+    counted = reader.do(count_groups, quantifier, thresholds, rows, shapes, *limits, *members)
+    allows_none, axes = (
+        reader.pointwise(within, *bounds, 0, quantifier.negated),
+        [*positions, *rest],
+    )
+    empty = reader.expand(reader.crisp(allows_none, True, quantifier.semantics), axes).data
     places = [reader.move(at, first).data for at in positions.values()]
     return reader.step(axes, _put, empty, counted, *places)
 
 
 def count_members(
-    counter: Counter,
+    quantifier: CountOperator,
     thresholds: tuple[int, ...] | None,
     true: Tensor,
     false: Tensor,
@@ -113,11 +120,13 @@ def count_members(
     stop: Tensor,
 ) -> Tensor:
     """Count the members ``[..., n]`` within bounds ``[...]``."""
-    return counter.semantics.count(true, false, Bounds(start, stop, thresholds, counter.negated))
+    return quantifier.semantics.count(
+        true, false, Bounds(start, stop, thresholds, quantifier.negated)
+    )
 
 
 def count_groups(
-    counter: Counter,
+    quantifier: CountOperator,
     thresholds: tuple[int, ...] | None,
     rows: Tensor,
     shapes: tuple[tuple[int, int], ...],
@@ -136,7 +145,7 @@ def count_groups(
     tables = zip(shapes, start.split(heights), stop.split(heights), *gathered, strict=True)
     for shape, low, high, *sides in tables:
         lists = [rearrange(s.unflatten(0, shape), "g slot ... n -> g ... (slot n)") for s in sides]
-        found.append(count_members(counter, thresholds, lists[0], lists[1], low, high))
+        found.append(count_members(quantifier, thresholds, lists[0], lists[1], low, high))
     return torch.cat(found)
 
 

@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 
 from ..algebra.means import Axes, power_mean
-from ..algebra.semantics import extreme_and_hits
+from ..algebra.min_max import extreme_and_hits
 from ..modes import is_transformed
 from .chunks import Assembly, chunk_size, spans
 from .values import common_shape
 
-#: One tuple gives out this much, so that up to so many tied operands each get a whole number.
+#: The weight that one tuple shares among its tied operands. Every number of them up to 6
+#: divides 60, so sums of shares stay exact.
 WHOLE_SHARE, MAX_OPERANDS = 60, 6
 #: The most entries of a slice one position wide.
 MAX_SLICE = 2**24

@@ -10,14 +10,14 @@ from ..groundings import GroundingError
 from ..syntax.formulas import Atom
 from ..syntax.terms import Term
 from .layout import Sort
-from .values import Axis, Builder, Value
+from .values import Axis, Value, ValueTape
 
 #: The key of the axis of rules that are merged into one. No variable can have this name.
 RULES = "\0rules"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Choice(Term):
+class StackedPosition(Term):
     """A fixed position that differs from rule to rule."""
 
     positions: tuple[int, ...]
@@ -55,11 +55,11 @@ class Frame:
         """The position of each tuple along an axis."""
         return self.moves.get(axis, Value(None, (axis,)))
 
-    def bind(self, builder: Builder, groups: Iterable[Sequence[str]]) -> tuple[Frame, list[Axis]]:
+    def bind(self, tape: ValueTape, groups: Iterable[Sequence[str]]) -> tuple[Frame, list[Axis]]:
         """Give each group of paired variables a new axis."""
         axes, added = dict(self.axes), []
         for group in groups:
-            added.append(builder.axis(require_equal_sizes(group, self.sorts)))
+            added.append(tape.axis(require_equal_sizes(group, self.sorts)))
             axes.update(dict.fromkeys(group, added[-1]))
         return replace(self, axes=axes), added
 
@@ -67,12 +67,12 @@ class Frame:
         """Exclude the tuples at which a Boolean value is false."""
         return replace(self, masks=(*self.masks, mask))
 
-    def moved(self, builder: Builder, columns: Mapping[Axis, Any]) -> Frame:
+    def moved(self, tape: ValueTape, columns: Mapping[Axis, Any]) -> Frame:
         """Keep only some tuples, given as one column of positions for each of their axes."""
-        axis = builder.axis(builder.do(len, next(iter(columns.values()))), selected=True)
+        axis = tape.axis(tape.do(len, next(iter(columns.values()))), selected=True)
         moves = {old: Value(column, (axis,)) for old, column in columns.items()}
-        earlier = {old: builder.move(value, moves) for old, value in self.moves.items()}
-        masks = tuple(builder.move(mask, moves) for mask in self.masks)
+        earlier = {old: tape.move(value, moves) for old, value in self.moves.items()}
+        masks = tuple(tape.move(mask, moves) for mask in self.masks)
         return replace(self, moves=earlier | moves, masks=masks)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import override
 
 from ..algebra.semantics import Semantics
 from ..constraints.constraint import Constraint, Instance, Signature
@@ -24,15 +25,19 @@ class OneValue(Constraint):
         #: The step that gives the table, with a valid row for each that the guards exclude.
         self.table = table
 
+    @override
     def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
         return truths.amax(-1, keepdim=True).flatten(1)
 
+    @override
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
         return log_true.amax(-1, keepdim=True).flatten(1)
 
+    @override
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         return (atoms.sum(-1, keepdim=True, dtype=torch.int32) == 1).flatten(1)
 
+    @override
     def describe(self, ground: int) -> str:
         first = self.signature.atom_name(ground * self.signature.shape[-1])
         return first.removesuffix("0)") + "_)"

@@ -24,7 +24,7 @@ from ..syntax.formulas import (
     as_exponent,
 )
 from ..syntax.quantifiers import Counting
-from .counting import Counter, bounds_of, count
+from .counting import CountOperator, bounds_of, count
 from .frames import Frame
 from .numeric import graded
 from .reader import Reader
@@ -99,7 +99,7 @@ class Evaluator:
         true = self.truth(formula.body, inner)
         body = [true, self.reader.pointwise(self.semantics.negate, true)]
         bounds, region = bounds_of(self.reader, formula, frame), Region.between(frame, inner, own)
-        return count(self.reader, Counter(self.semantics, not positive), body, bounds, region)
+        return count(self.reader, CountOperator(self.semantics, not positive), body, bounds, region)
 
     def masked_by_guard(self, formula: Quantified, frame: Frame) -> tuple[Frame, list[Axis]]:
         """The frame of a quantifier's body, and the axes that it adds."""

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import cast
 
 from torch import Tensor
+from typing_extensions import override
 
 from ..algebra.semantics import Semantics
 from ..devices import widest_float
@@ -21,12 +22,11 @@ from ..syntax.formulas import (
     Forall,
     Formula,
     Implies,
-    Not,
     Quantified,
 )
 from ..syntax.normal_form import Signed, flatten, split
 from ..syntax.quantifiers import Counting
-from .counting import Counter, bounds_of, count, with_one_list, within
+from .counting import CountOperator, bounds_of, count, with_one_list, within
 from .frames import Frame
 from .numeric import graded
 from .plain import Evaluator
@@ -46,9 +46,10 @@ class Planner(Evaluator):
         self.de_morgan = "de_morgan" in semantics.laws
         self.power_means = "power_means" in semantics.laws
         self.multiplies = self.de_morgan and "product" in semantics.laws
-        self.kind: str = semantics.carrier
+        self.duality = semantics.laws >= {"de_morgan", "power_means", "duality"}
         self._whole = (Implies,) if semantics.residuated else ()
 
+    @override
     def truth(self, formula: Formula, frame: Frame) -> Value:
         return self.signed((formula, True), frame)
 
@@ -73,24 +74,18 @@ class Planner(Evaluator):
                 return excused(reader, formula, positive, semantics, frame)
             if isinstance(formula, Counting):
                 return self.counting(formula, positive, frame)
-            if isinstance(formula, Not):
-                return self.signed((formula.operand, not positive), frame)
             for conjunction in (True, False):
                 if split(signed, conjunction, self._whole) is not None:
                     operands = flatten(signed, conjunction, self._whole)
                     parts = [self.signed(part, frame) for part in operands]
                     return self.junction(conjunction, parts, frame)
-            if (
-                isinstance(formula, Forall)
-                and not positive
-                and self.power_means
-                and self.kind != "log"
-            ):
+            if isinstance(formula, Forall) and not positive and self.duality:
                 return self.mean(formula, frame)
         if positive:
             return super().truth(formula, frame)
         return reader.pointwise(semantics.negate, self.truth(formula, frame))
 
+    @override
     def quantified(self, formula: Quantified, frame: Frame) -> Value:
         if not self.power_means:
             return super().quantified(formula, frame)
@@ -108,16 +103,16 @@ class Planner(Evaluator):
         counted = Region.between(frame, inner, own)
         signed = formula.body, not universal
         inner = self.support(signed, inner)
-        kind, factors = self.kind, []
-        if universal and (kind == "log" or not self.de_morgan):
+        factors = []
+        if universal and not self.duality:
             body = reader.pointwise(self.semantics.error, self.truth(formula.body, inner))
-            kind = "unbounded" if kind == "log" else kind
+            carrier = "unbounded" if self.semantics.carrier == "log" else self.semantics.carrier
         else:
-            body = self.signed(signed, inner)
+            body, carrier = self.signed(signed, inner), self.semantics.carrier
             if self.multiplies:
                 factors = [self.signed(part, inner) for part in flatten(signed, True, self._whole)]
-        godel = self.semantics if self.de_morgan and "min_max" in self.semantics.laws else None
-        averager = Averager(reader, kind, self.exponent(formula), godel)
+        min_max = self.semantics if self.de_morgan and "min_max" in self.semantics.laws else None
+        averager = Averager(reader, carrier, self.exponent(formula), min_max)
         return averager.average(body, factors, Region.between(frame, inner, own), counted)
 
     def _unnested(self, outer: Quantified) -> Quantified:
@@ -131,6 +126,7 @@ class Planner(Evaluator):
             outer = replace(outer, binders=outer.binders + inner.binders, body=inner.body)
         return outer
 
+    @override
     def counting(self, formula: Counting, positive: bool, frame: Frame) -> Value:
         # Both signs share their members, or nested counts would double in number at each level.
         reader, member, key = self.reader, (formula.body, True), (id(formula), id(self))
@@ -144,8 +140,8 @@ class Planner(Evaluator):
             counts = self.tally(member, frame, inner, own)
             return reader.pointwise(within, *bounds, counts, not positive)
         body = [self.signed((formula.body, sign), inner) for sign in (True, False)]
-        counter = Counter(self.semantics, not positive)
-        return count(reader, counter, body, bounds, Region.between(frame, inner, own))
+        quantifier = CountOperator(self.semantics, not positive)
+        return count(reader, quantifier, body, bounds, Region.between(frame, inner, own))
 
     def tally(
         self, signed: Signed, outer: Frame, inner: Frame, own: Sequence[Axis], *worth: Value
@@ -157,9 +153,9 @@ class Planner(Evaluator):
         body = reader.pointwise(Tensor.mul, body, factors[-1]) if worth else body
         if not own:
             return body
-        return Averager(reader, "linear", 1).total(
-            body, factors, Region.between(outer, inner, own), 1
-        )
+        region = Region.between(outer, inner, own)
+        total = Averager(reader, "linear", 1).total(body, factors, region, 1)
+        return total if worth else reader.pointwise(Tensor.round, total)
 
     def support(self, signed: Signed, frame: Frame) -> Frame:
         """Leave out the tuples at which a sparse relation makes a formula exactly false."""

@@ -14,7 +14,7 @@ from ..vocabulary import naming
 from .contraction import Contraction
 from .layout import Layout
 from .planner import Planner
-from .program import Program, Ref, steps_behind
+from .program import Ref, TensorProgram, steps_behind
 from .reader import Reader
 from .rules import lower_holds, lower_satisfaction
 from .scales import convert
@@ -24,13 +24,15 @@ if TYPE_CHECKING:
     from ..knowledge import KnowledgeBase
 
 
-def program_for(inputs: Sequence[Ref], outputs: Sequence[Any], device: torch.device) -> Program:
+def program_for(
+    inputs: Sequence[Ref], outputs: Sequence[Any], device: torch.device
+) -> TensorProgram:
     """A program, unless one of its steps is too large."""
     largest = max(steps_behind(outputs, inputs), key=lambda step: step.entries, default=None)
     if largest is not None:
         with naming(largest.rule):
             require_room(largest.entries)
-    return Program(inputs, outputs, device)
+    return TensorProgram(inputs, outputs, device)
 
 
 class Plan:

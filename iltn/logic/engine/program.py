@@ -68,7 +68,7 @@ def steps_behind(outputs: Iterable[Any], known: Iterable[Ref] = ()) -> list[Ref]
     return sorted(needed, key=lambda ref: ref.serial)
 
 
-class Program:
+class TensorProgram:
     """The steps from some inputs to some outputs, with their constants on ``device``."""
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], device: torch.device) -> None:
@@ -115,7 +115,7 @@ class Program:
         return [slots[place] for place in self._outputs]
 
 
-def split_kernel(output: Any, device: torch.device) -> tuple[Program, list[Any]]:
+def split_kernel(output: Any, device: torch.device) -> tuple[TensorProgram, list[Any]]:
     """The elementwise steps that end in an output, and the aligned tensors that they start from."""
     leaves: dict[int, Any] = {}
     pending, seen = [output], set()
@@ -126,4 +126,4 @@ def split_kernel(output: Any, device: torch.device) -> tuple[Program, list[Any]]
             seen.add(data)
         elif isinstance(data, Ref | Tensor):
             leaves[id(data)] = data
-    return Program(list(leaves.values()), [output], device), list(leaves.values())
+    return TensorProgram(list(leaves.values()), [output], device), list(leaves.values())

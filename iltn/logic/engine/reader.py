@@ -17,13 +17,13 @@ from ..syntax.terms import Apply, Arithmetic, Constant, Number, Term, Variable
 from ..vocabulary import Slot, slots
 from . import calls, scales, sparse
 from .contraction import einsum_any, plan_contraction
-from .frames import RULES, Choice, Frame, StackedAtom
+from .frames import RULES, Frame, StackedAtom, StackedPosition
 from .layout import VARYING, Layout, Sort
 from .program import Ref
-from .values import Axis, Builder, Value, stack, union
+from .values import Axis, Value, ValueTape, stack, union
 
 
-class Reader(Builder):
+class Reader(ValueTape):
     """Records the steps that read groundings.
 
     A term is read in one of two ways: as an *index* into a tensor, or as a *value* for a callable
@@ -132,7 +132,7 @@ class Reader(Builder):
         """A term as a position along an argument, which has this size if nothing else says."""
         if isinstance(term, Variable) and not frame.sorts[term.name].holds_indices:
             return frame.at(frame.axes[term.name])
-        if isinstance(term, Choice):
+        if isinstance(term, StackedPosition):
             return Value(self.constant(term.positions), (frame.axes[RULES],))
         if (position := self.layout.fixed_position(slot, term)) is not None:
             return position
@@ -255,7 +255,7 @@ class Reader(Builder):
     def _without_repeats(
         self, terms: Sequence[Term], frame: Frame
     ) -> tuple[Frame, dict[Axis, Value]]:
-        """A frame in which the terms take each selected value once, and the way back from it."""
+        """A frame with each distinct tuple of the terms once, and each old tuple's place in it."""
         used = [frame.axes[name] for term in terms for name in term.free_variables]
         moved = {a: frame.moves[a] for a in (*self.batch, *used) if a in frame.moves}
         symbols = [
@@ -289,7 +289,7 @@ class Reader(Builder):
             return scores, [*rows, self.index(slot, term, frame)]
         width = self.do(calls.columns_of, scores)
         index = self.index(slot, term, frame, width)
-        if isinstance(term, Choice) or isinstance(index, int):
+        if isinstance(term, StackedPosition) or isinstance(index, int):
             fixed = Value(self.constant(index)) if isinstance(index, int) else index
             index = self._as_index(fixed, f"the class of {name}", width, frame)
         return scores, [*rows, index]

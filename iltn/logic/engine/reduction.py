@@ -74,13 +74,14 @@ class WholeMean(NamedTuple):
 
 
 class Averager(NamedTuple):
-    """Records power means of one ``kind``: ``linear``, ``unbounded``, ``log`` or ``boolean``."""
+    """Records the steps of power means."""
 
     reader: Reader
+    #: What is averaged: a semantics' carrier, or ``unbounded`` for errors that may be infinite.
     kind: str
     p: float
-    #: The semantics, if its connectives are Gödel's own.
-    godel: Semantics | None = None
+    #: The semantics, if it declares that its connectives are the minimum and the maximum.
+    min_max: Semantics | None = None
 
     @property
     def mean(self) -> Mean:
@@ -107,7 +108,7 @@ class Averager(NamedTuple):
     def _count(self, region: Region) -> Value:
         """How many tuples a region has, for each outer tuple."""
         reader, masks = self.reader, region.masks
-        if len(masks) == 1:  # It is its own indicator.
+        if len(masks) == 1:  # The count is the sum of the mask.
             ones = reader.pointwise(_weight, masks[0], "linear", reader.dtype)
             region = region._replace(masks=())
             return Averager(reader, "linear", 1).total(ones, [ones], region, 1)
@@ -183,9 +184,9 @@ class Averager(NamedTuple):
     ) -> Value | None:
         """The mean of a Gödel conjunction or disjunction whose operands are each much smaller."""
         reader, step = self.reader, body.data
-        if not (isinstance(step, Ref) and self.godel and self.p < math.inf):
+        if not (isinstance(step, Ref) and self.min_max and self.p < math.inf):
             return None
-        junctions = {self.godel.conjoin_all: True, self.godel.disjoin_all: False}
+        junctions = {self.min_max.conjoin_all: True, self.min_max.disjoin_all: False}
         sizes = [
             axis.about
             for axis in body.axes
@@ -222,7 +223,7 @@ class Averager(NamedTuple):
         if not axes:
             if count == 1 or self.kind == "boolean":
                 return body
-            return reader.pointwise(divide, body, Value(reader.constant(count)), self.p, self.kind)
+            return reader.step(body.axes, divide, body.data, count, self.p, self.kind)
         if not set(axes) <= set(body.axes):
             body = reader.expand(body, union([body, Value(None, tuple(axes))]))
         kept = [axis for axis in body.axes if axis not in axes]
@@ -268,11 +269,12 @@ def reduce_segments(mean: Callable[..., Tensor], p: float, values: Tensor, *grou
     return total.reshape((*sizes, *total.shape[1:]))
 
 
-def divide(total: Tensor, count: Tensor, p: float, kind: str) -> Tensor:
+def divide(total: Tensor, count: Tensor | float, p: float, kind: str) -> Tensor:
     """Turn the root of a sum of powers into the root of their mean."""
     divisor = at_least_one(count)
-    assert isinstance(divisor, Tensor)
-    return total - divisor.log() / p if kind == "log" else total / divisor.pow(1 / p)
+    if kind != "log":
+        return total / divisor ** (1 / p)
+    return total - (divisor.log() if isinstance(divisor, Tensor) else math.log(divisor)) / p
 
 
 def redo_underflow(quick: Tensor, reduction: Reduction, *leaves: Tensor) -> Tensor:

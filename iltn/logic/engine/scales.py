@@ -48,7 +48,8 @@ def validate(values: Tensor, scale: Scale, names: tuple[str, ...], host_sync: bo
     # Rounding is taken off the value alone, so that such a truth keeps its gradient.
     fixed = widened(values.detach(), torch.float32)
     correction = fixed.clamp(low, high).sub_(fixed) if scale == "truths" else fixed.relu().neg_()
-    # A threshold on each side turns more than rounding into NaN, and needs no slow Booleans.
+    # A correction too large to be rounding becomes NaN: first a negative one, then a positive one.
+    # `threshold` does that without a Boolean mask, which is slow on a CPU.
     for _ in range(2):
         threshold(correction, -1.01 * slack, math.nan, inplace=True).neg_()
     return values + correction

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .program import Program, Ref, Tape, steps_behind
+from .program import Ref, Tape, TensorProgram, steps_behind
 
 #: The most entries that one tensor of a plan may have.
 MAX_ENTRIES = 2**29
@@ -57,7 +57,7 @@ def require_room(count: int) -> None:
         )
 
 
-class Builder(Tape):
+class ValueTape(Tape):
     """A tape that records steps on values."""
 
     def __init__(self, device: torch.device) -> None:
@@ -87,7 +87,9 @@ class Builder(Tape):
         sizes = dict(self.varying.values())
         if not sizes or any(step.function is None for step in steps_behind([data], sizes)):
             return None
-        estimate: Tensor = Program(list(sizes), [data], self.device).run(list(sizes.values()))[0]
+        estimate: Tensor = TensorProgram(list(sizes), [data], self.device).run(
+            list(sizes.values())
+        )[0]
         return estimate
 
     def step(self, axes: Sequence[Axis], function: Callable[..., Any], *arguments: Any) -> Value:

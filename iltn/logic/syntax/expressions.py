@@ -227,7 +227,7 @@ class ExpressionReader:
             return peek(1).text in ("least", "most")
         if peek(1).kind not in ("(", "-"):
             return peek(1).kind in ("name", "number")
-        # It could be an atom or a term, unless a variable follows with no operator before it.
+        # `exactly(k)` is an atom and `exactly - 1` a term, unless a variable follows the bound.
         ahead, conjunctions = 1, int(word == "between")
         while (token := peek(ahead)).kind in ("name", "number", "(", "&", *ARITHMETIC):
             conjunctions -= token.kind == "&"

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NoReturn
 
+from typing_extensions import override
+
 from .names import numeral, quoted
 from .node import Node
 from .terms import Domain, Term, TermLike, Variable, as_term
@@ -151,9 +153,11 @@ class Atom(Formula):
     declaration: Predicate | None = None
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return self.arguments
 
+    @override
     def _text(self) -> str:
         arguments = ", ".join(term.write() for term in self.arguments)
         return quoted(self.predicate) + (f"({arguments})" if arguments else "")
@@ -165,6 +169,7 @@ class Truth(Formula):
 
     value: bool
 
+    @override
     def _text(self) -> str:
         return "true" if self.value else "false"
 
@@ -193,9 +198,11 @@ class Compare(Formula):
         return replace(self, scale=float(scale))
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return self.left, self.right
 
+    @override
     def _text(self) -> str:
         scale = "" if self.scale is None else f"[scale={numeral(self.scale)}]"
         return f"{self.left.write()} {self.operator}{scale} {self.right.write()}"
@@ -209,9 +216,11 @@ class Not(Formula):
     precedence = 5
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return (self.operand,)
 
+    @override
     def _text(self) -> str:
         return f"~{self.operand.write(7 if isinstance(self.operand, Compare) else 5)}"
 
@@ -227,9 +236,11 @@ class Junction(Formula):
         vars(self)["operands"] = tuple(self.operands)
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return self.operands
 
+    @override
     def _text(self) -> str:
         texts = [operand.write(self.precedence + 1) for operand in self.operands]
         return f" {self.symbol} ".join(texts) or Truth(isinstance(self, And)).write()
@@ -258,9 +269,11 @@ class Implies(Formula):
     precedence = 2
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return self.premise, self.conclusion
 
+    @override
     def _text(self) -> str:
         return f"{self.premise.write(3)} -> {self.conclusion.write(2)}"
 
@@ -274,9 +287,11 @@ class Iff(Formula):
     precedence = 1
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return self.left, self.right
 
+    @override
     def _text(self) -> str:
         return f"{self.left.write(2)} <-> {self.right.write(1)}"
 
@@ -314,6 +329,7 @@ class Quantified(Formula):
         return tuple(variable.name for group in self.binders for variable in group)
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return (self.body,) if self.guard is None else (self.guard, self.body)
 
@@ -327,6 +343,7 @@ class Quantified(Formula):
             return self.keyword
         return f"{self.keyword}[p={quoted(self.p) if isinstance(self.p, str) else numeral(self.p)}]"
 
+    @override
     def _text(self) -> str:
         groups = [f"({_listed(group)})" if len(group) > 1 else group[0] for group in self.binders]
         guard = "" if self.guard is None else f" where {self.guard.write(1)}"
@@ -346,7 +363,7 @@ class Exists(Quantified):
 
 
 def _listed(items: Iterable[Variable | str]) -> str:
-    """Binders as text. ``in`` covers the bare names before it, so ``in _`` shields those."""
+    """Binders as text. ``x, y in D`` puts both in ``D``, so an ``x`` with none gets ``in _``."""
     texts: list[str] = []
     following: str | None = None
     for item in reversed(list(items)):

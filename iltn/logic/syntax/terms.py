@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
+from typing_extensions import override
+
 from .names import quoted, suggestion
 from .node import Node
 
@@ -152,6 +154,7 @@ class Variable(Term):
     def free_variables(self) -> tuple[str, ...]:
         return (self.name,)
 
+    @override
     def _text(self) -> str:
         return quoted(self.name)
 
@@ -163,6 +166,7 @@ class Constant(Term):
     name: str
     domain: Domain | None = None
 
+    @override
     def _text(self) -> str:
         return quoted(self.name)
 
@@ -179,6 +183,7 @@ class Number(Term):
         ):
             raise ValueError("a number in a formula must be finite and fit in 64 bits")
 
+    @override
     def _text(self) -> str:
         return repr(self.value)
 
@@ -191,9 +196,11 @@ class Apply(Term):
     arguments: tuple[Term, ...]
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return self.arguments
 
+    @override
     def _text(self) -> str:
         return f"{quoted(self.function)}({', '.join(term.write() for term in self.arguments)})"
 
@@ -207,12 +214,15 @@ class Arithmetic(Term):
     right: Term
 
     @property
+    @override
     def children(self) -> tuple[Node, ...]:
         return self.left, self.right
 
+    @override
     def _binding(self) -> int:
         return ARITHMETIC[self.operator]
 
+    @override
     def _text(self) -> str:
         level = self._binding()
         return f"{self.left.write(level)} {self.operator} {self.right.write(level + 1)}"
