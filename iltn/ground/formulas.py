@@ -208,11 +208,29 @@ class FormulaGrounder:
             bounds.append(whole.clip(-1, members.lengths[:, None] + 1).astype(np.int64))
         if all(bound.shape[1] == 1 for bound in bounds):
             return [Count(members, *[bound[:, 0] for bound in bounds])]
-        if len(bounds) == 2 and np.array_equal(*bounds):
-            padded, bound = self._with_one_bound(members, bounds[0])
-            return [Count(padded, bound, bound)]
+        for_messages = not self._crisp and (bounds[0] > 0).any()
+        if len(bounds) == 2 and (for_messages or np.array_equal(*bounds)):
+            return [self._in_range(members, bounds[0], bounds[1], rows)]
         (enough, low), *rest = (self._with_one_bound(members, bound) for bound in bounds)
         return [Count(enough, low), *[Count(padded, 0, high) for padded, high in rest]]
+
+    def _in_range(self, members: Ragged, low: Indices, high: Indices, rows: Bindings) -> Count:
+        """A count for each width that a row's range ``[rows, B]`` has in some sample.
+
+        One count for each end would form a cycle, and send other messages than a sample gets alone.
+        """
+        padded, start = self._with_one_bound(members, low)
+        widths, cases = (high - low).clip(-1), []
+        pending = np.ones(widths.shape, dtype=bool)
+        while pending.any():
+            width = widths.max(1, where=pending, initial=-1)
+            chosen = pending & (widths == width[:, None])
+            cases.append((torch.from_numpy(chosen), Count(padded, start, start + width)))
+            pending = pending & ~chosen
+        if len(cases) == 1:
+            return cases[0][1]
+        pairs = [[self._builder.given(on), self._all_hold([count], rows)] for on, count in cases]
+        return Count(np.stack([self._conjunction(pair, rows) for pair in pairs], 1))
 
     def _with_one_bound(self, members: Ragged, bounds: Indices) -> tuple[LiteralRows, Indices]:
         """The greatest of each row's bounds ``[rows, B]``, with given literals that make up the

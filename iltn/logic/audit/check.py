@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -161,15 +162,16 @@ def _violations(scene: Scene, score: Value, cost: Value | None, frame: Frame) ->
     results = scene.compute([*[axis.size for axis in axes], *steps])
     shape = tuple(results[: len(axes)])
     # Copies, because the caller's tensors may have changed by the time that the rows are read.
-    costs, *tensors = (x if x is None else x.clone() for x in results[len(axes) :])
+    copies: list[Any] = [x if x is None else x.clone() for x in results[len(axes) :]]
+    costs, *tensors = copies
     members = [()] * len(reader.batch) + [_members(scene, frame.sorts[name]) for name in names]
     columns = [
-        Coordinate(axes.index(position.axes[0]), *rest)
-        for position, *rest in zip(positions, tensors[len(leaves) :], members, strict=True)
+        Coordinate(axes.index(position.axes[0]), column, named)
+        for position, column, named in zip(positions, tensors[len(leaves) :], members, strict=True)
     ]
     batch, variables = columns[: len(reader.batch)], columns[len(reader.batch) :]
-    named = dict(zip(names, variables, strict=True))
-    table = Violations(shape, tensors[: len(leaves)], batch, named, kernel, costs=costs)
+    by_name = dict(zip(names, variables, strict=True))
+    table = Violations(shape, tensors[: len(leaves)], batch, by_name, kernel, costs=costs)
     if kernel is None:
         return [replace(table, leaves=[row]) for row in tensors[0]]
     return [replace(table) for _ in range(rules.about)]

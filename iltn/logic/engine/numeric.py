@@ -59,7 +59,7 @@ def _margin(
     gap = _scalars(gap, rank, f"each side of {comparison.operator}")
     if host_sync and gap.numel() and math.isnan(gap.detach().amax()):
         raise GroundingError(f"{comparison} compares NaN; a guard can exclude those tuples")
-    return gap / comparison.scale
+    return gap / (comparison.scale or 1.0)
 
 
 def _scalars(values: Tensor, rank: int, what: str) -> Tensor:

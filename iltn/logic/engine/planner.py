@@ -103,12 +103,13 @@ class Planner(Evaluator):
         counted = Region.between(frame, inner, own)
         signed = formula.body, not universal
         inner = self.support(signed, inner)
-        factors = []
+        factors: list[Value] = []
+        carrier: str = self.semantics.carrier
         if universal and not self.duality:
             body = reader.pointwise(self.semantics.error, self.truth(formula.body, inner))
-            carrier = "unbounded" if self.semantics.carrier == "log" else self.semantics.carrier
+            carrier = "unbounded" if carrier == "log" else carrier
         else:
-            body, carrier = self.signed(signed, inner), self.semantics.carrier
+            body = self.signed(signed, inner)
             if self.multiplies:
                 factors = [self.signed(part, inner) for part in flatten(signed, True, self._whole)]
         min_max = self.semantics if self.de_morgan and "min_max" in self.semantics.laws else None

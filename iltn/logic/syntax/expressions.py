@@ -142,7 +142,8 @@ class ExpressionReader:
         if kind in ARITHMETIC:
             return Arithmetic(tokens.take().kind, self._as_term(left, offset), self.term(level + 1))
         if kind in COMPARISONS:
-            term, links = self._as_term(left, offset), []
+            term = self._as_term(left, offset)
+            links: list[Formula] = []
             while self._operator(term, _TIGHTEST if links else 0) in COMPARISONS:
                 operator, scale = tokens.take().kind, self._scale()
                 link = Compare(operator, term, term := self.term(level + 1))
