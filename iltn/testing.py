@@ -32,6 +32,7 @@ from .logic import (
     Or,
     Predicate,
     Semantics,
+    between,
     exists,
     forall,
     parse,
@@ -52,6 +53,7 @@ _TRUTHS = st.lists(
     min_size=_SIZE**2,
     max_size=_SIZE**2,
 )
+_BOUNDS = st.integers(0, _SIZE + 1)
 _EXPONENTS = st.sampled_from([1.0, 1.5, 2.0, 5.0, 100.0, math.inf])
 
 
@@ -75,6 +77,7 @@ def formulas() -> st.SearchStrategy[Formula]:
                 parts,
                 _EXPONENTS,
             ),
+            st.builds(between, _BOUNDS, st.none() | _BOUNDS, st.sampled_from(_VARIABLES), parts),
         )
 
     atoms: list[Formula] = [a(), b(x), b(y), b(0), r(x, y), r(y, x), r(x, x), x < y]
@@ -191,6 +194,10 @@ def _crisp_agreement(trial: _Trial) -> None:
     bits = trial.truths() > 0.5
     trial.equal(s.forall(s.encode(bits.double()), math.inf), trial.constant(bool(bits.all())))
     trial.equal(s.exists(s.encode(bits.double()), math.inf), trial.constant(bool(bits.any())))
+    low, high = (trial.data.draw(_BOUNDS, label="bound") for _ in range(2))
+    members = bits[:_SIZE]
+    count = parse(f"between {low} and {high} x: b(x)", semantics=s)(b=members.double()).value
+    trial.equal(s.encode(count), trial.constant(low <= int(members.sum()) <= high))
 
 
 def _text_round_trip(trial: _Trial) -> None:
