@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+import torch
+
 from .algebra.semantics import Semantics, as_semantics
 from .constraints.constraint import Constraint, Signature
 from .constraints.counts import Counts
@@ -343,7 +346,11 @@ def _write_options(weight: Weight | None, cost: Cost | None) -> str:
     options = []
     for word, value in [("soft", cost), ("weight", weight)]:
         if isinstance(value, LearnedWeight | LearnedCost):
-            options.append(f"learned {word}={numeral(value().item())}")
+            now = value()
+            # The shortest digits that give a float32 cost back: 0.1, and not 0.10000000149011612.
+            short = word == "soft" and now.dtype == torch.float32
+            number = float(str(np.float32(now.item()))) if short else now.item()
+            options.append(f"learned {word}={numeral(number)}")
         elif isinstance(value, Term):
             options.append(f"{word}=({value})" if str(value) == "inf" else f"{word}={value}")
         elif value is not None:
