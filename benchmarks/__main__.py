@@ -23,6 +23,7 @@ SUITES = (
     "rosters",
     "strategies",
     "training",
+    "learning",
     "scaling",
     "kernels",
 )

@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+import iltn
+
 from ..puzzles.options import positive
 from .arff import read_arff
 from .data import Samples, area_under_precision_recall, generate
@@ -19,10 +21,17 @@ CHECKS = 15
 USES: tuple[Use, ...] = "plain", "loss", "reasoner"
 
 
-def fit(training: Samples, validation: Samples, use: Use, steps: int, seed: int) -> Model:
+def fit(
+    training: Samples,
+    validation: Samples,
+    use: Use,
+    steps: int,
+    seed: int,
+    rules: iltn.KnowledgeBase | None = None,
+) -> Model:
     """The model as it was when it ranked the validation labels best."""
     torch.manual_seed(seed)
-    model = Model(training, use)
+    model = Model(training, use, rules=rules)
     optimiser = torch.optim.AdamW(model.parameters(), 2e-3, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
     best, kept = -1.0, model.state_dict()
@@ -41,10 +50,15 @@ def fit(training: Samples, validation: Samples, use: Use, steps: int, seed: int)
 
 
 def predictions(
-    training: Samples, validation: Samples, features: Tensor, steps: int, seed: int
+    training: Samples,
+    validation: Samples,
+    features: Tensor,
+    steps: int,
+    seed: int,
+    rules: iltn.KnowledgeBase | None = None,
 ) -> dict[str, tuple[Tensor, Tensor]]:
     """For each use of the rules, the labels that it predicts and its scores for ranking them."""
-    plain, penalised, through = (fit(training, validation, use, steps, seed) for use in USES)
+    plain, penalised, through = (fit(training, validation, use, steps, seed, rules) for use in USES)
     logits, penalised_logits = plain.beliefs(features), penalised.beliefs(features)
     solved = plain.answer(features)
     return {
@@ -78,6 +92,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--train", type=Path, nargs="+", help="ARFF files; else generated data")
     parser.add_argument("--test", type=Path, help="an ARFF file")
     parser.add_argument("--steps", type=positive, help="by default, 30 epochs")
+    parser.add_argument("--learn-rules", action="store_true", help="ignore the given hierarchy")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--validate", action="store_true", help="score the held-out training part")
     options = parser.parse_args(arguments)
@@ -86,12 +101,14 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         training, validation, test = load(options)
         rules = rules_of(training)
+        if options.learn_rules:
+            rules = iltn.learn.constraints(training.labels).with_semantics("log")
     except (OSError, ValueError) as error:
         parser.error(str(error))
     test = validation if options.validate else test
     steps = options.steps or max(30 * len(training) // BATCH, 300)
 
-    results = predictions(training, validation, test.features, steps, options.seed)
+    results = predictions(training, validation, test.features, steps, options.seed, rules)
     print(f"{'':10}{'exact match':>12}{'AU(PRC)':>10}{'break a rule':>14}")
     for name, (labels, scores) in results.items():
         exact, area = test.exact_match(labels), area_under_precision_recall(scores, test.labels)

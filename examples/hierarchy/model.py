@@ -47,7 +47,14 @@ def rules_of(training: Samples) -> iltn.KnowledgeBase:
 class Model(nn.Module):
     """A perceptron with its rules. Calling it gives the loss, so that DDP sees all of a step."""
 
-    def __init__(self, training: Samples, use: Use, dropout: float = 0.5, width: int = 512) -> None:
+    def __init__(
+        self,
+        training: Samples,
+        use: Use,
+        dropout: float = 0.5,
+        width: int = 512,
+        rules: iltn.KnowledgeBase | None = None,
+    ) -> None:
         super().__init__()
         self.use = use
         self.network = nn.Sequential(
@@ -56,7 +63,7 @@ class Model(nn.Module):
             nn.Dropout(dropout),
             nn.Linear(width, training.labels.shape[1]),
         )
-        self.reasoner = iltn.Reasoner(rules_of(training), commit=iltn.Commit(mix=0))
+        self.reasoner = iltn.Reasoner(rules or rules_of(training), commit=iltn.Commit(mix=0))
 
     def forward(self, features: Tensor, labels: Tensor) -> Tensor:
         """The mean loss of ``features [B, features]`` against ``labels [B, labels]``."""

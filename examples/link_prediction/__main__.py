@@ -6,6 +6,7 @@ import argparse
 import itertools
 import random
 import sys
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -23,12 +24,15 @@ def generate(people: int = 400) -> list[set[Triple]]:
     """A random family tree, with 15% of its facts each for validation and test."""
     rng = random.Random(0)
     parent = {n: rng.randrange(n // 4, n // 2 + 1) for n in range(1, people)}
-    siblings = [(a, b) for a, b in itertools.permutations(parent, 2) if parent[a] == parent[b]]
+    children = defaultdict(list)
+    for child, own in parent.items():
+        children[own].append(child)
+    siblings = [pair for brood in children.values() for pair in itertools.permutations(brood, 2)]
     relations = {
         "parent": [(p, n) for n, p in parent.items()],
         "grandparent": [(parent[p], n) for n, p in parent.items() if p],
         "sibling": siblings,
-        "aunt_or_uncle": [(a, n) for a, b in siblings for n in parent if parent[n] == b],
+        "aunt_or_uncle": [(a, n) for a, b in siblings for n in children[b]],
     }
     facts = [(f"p{a}", name, f"p{b}") for name, pairs in relations.items() for a, b in pairs]
     rng.shuffle(facts)
