@@ -22,6 +22,8 @@ nav:
       - Choosing a semantics: semantics.md
       - The reasoner: reasoner.md
       - Plug-ins: plugins.md
+      - Tagging and sequences: tagging.md
+      - Scheduling: scheduling.md
       - Auditing rules: audit.md
       - Your training loop: training.md
       - Coming from LTNtorch: from-ltntorch.md
