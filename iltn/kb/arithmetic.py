@@ -33,7 +33,9 @@ class LinearEquation(FixedScan):
         try:
             merged = _with_each_variable_once(columns, base)
             graph, columns = _carry_graph(merged, base), merged
-        except ValueError:  # With each occurrence apart, it can still be checked and solved.
+        except ValueError:
+            # Too many partial sums. Treating occurrences as independent gives a wrong probability,
+            # but a right check and sound propagation.
             graph = _carry_graph(columns, base)
         scope = [variable for column in columns for _, variable in column]
         super().__init__(signature, [scope], {total: 0} if isinstance(total, str) else None)
@@ -83,7 +85,7 @@ class LinearEquation(FixedScan):
     @override
     def layers(self, instance: Instance, slots: int) -> Sequence[Edges]:
         _, _, weight, left, closes = self.edges
-        # Edges within a column look at one more digit, which is zero like their own.
+        # An edge that closes no column is compared with an extra digit 0, which it always leaves.
         digits = torch.nn.functional.pad(instance[0] if instance else self.digits, (0, 1))
         return self._split(torch.where(digits.index_select(1, closes[0]) == left, weight, NEVER))
 

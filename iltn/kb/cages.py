@@ -116,8 +116,10 @@ def _graph(operation: int, target: int, size: int, n: int) -> NDArray[np.int64]:
 
 
 class Cages(Scan):
-    """All cages of a sample share one graph. Ground constraint ``i`` is the cage that starts at
-    cell ``i``, and is true where none does."""
+    """All the cages of a sample, as one graph.
+
+    Ground constraint ``i`` is the cage whose first cell is ``i``, and is true if there is none.
+    """
 
     def __init__(self, n: int, predicate: str = "value") -> None:
         if not 1 <= n <= LARGEST_SIDE:

@@ -1,7 +1,8 @@
 """Constraints that can be read one variable at a time, as paths through a layered graph.
 
 A path picks one value of each variable, and the paths are the assignments that obey the
-constraint. Summing over them layer by layer costs what the graph holds, not what it stands for.
+constraint. The forward-backward algorithm sums over them in time linear in the edges, although
+there may be exponentially many paths.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from ..logic.constraints.constraint import Instance
 from ..logic.constraints.literals import FALSE, TRUE, Decomposition, Indices, Literals
 from ..logic.constraints.paths import SKIP, Arcs, Ends, require_paths
 
-# Edges read their weight from a row that starts with these two, and then holds the beliefs.
+# An edge's weight is a place in a row of numbers: the semiring's zero, its one, then the beliefs.
 NEVER, ALWAYS, FIRST_BELIEF = 0, 1, 2
 MOST_EDGES = 1 << 22
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from typing_extensions import override
 
 from ..algebra.semiring import LOG, PROBABILITY, Semiring
 from ..algebra.tally import Tally
@@ -49,7 +50,7 @@ class Counts(Constraint):
     """
 
     _padded: Tensor
-    _shares: Tensor
+    _contributions: Tensor
 
     def __init__(
         self,
@@ -90,12 +91,12 @@ class Counts(Constraint):
         self._atoms_only = bool((padded < atoms).all())
         #: The group that each ground constraint is.
         self.order: list[int] = classes.argsort(kind="stable").tolist()
-        #: Whether some group has two literals of one variable, which are then not independent.
-        self.entangled = self._finds_repeats()
+        # Whether some group has two literals of one variable, which are then not independent.
+        self._has_repeats = self._finds_repeats()
         constants = {"_padded": padded}
-        if self.entangled:
-            constants["_shares"] = np.concatenate([self._by_variable(t) for t in tables])
-            self._most = int(constants["_shares"][:, 1:].max())
+        if self._has_repeats:
+            constants["_contributions"] = np.concatenate([self._by_variable(t) for t in tables])
+            self._most_added = int(constants["_contributions"][:, 1:].max())
         for name, array in constants.items():
             self.register_buffer(name, torch.from_numpy(array).to(default_device()), False)
 
@@ -115,51 +116,55 @@ class Counts(Constraint):
         A variable's first slot in a group takes all its literals, and the others stay empty.
         """
         atoms, values = self.signature.atoms, self._values
-        shares = np.zeros((*table.shape, 1 + values), dtype=np.int64)
-        shares[..., 0] = -1
+        contributions = np.zeros((*table.shape, 1 + values), dtype=np.int64)
+        contributions[..., 0] = -1
         first: dict[tuple[int, int], int] = {}
         for slot, group in np.argwhere(table < 2 * atoms).tolist():
             negated, atom = divmod(int(table[slot, group]), atoms)
             variable, value = divmod(atom, values) if self.signature.one_of else (atom, 1)
-            row = shares[first.setdefault((group, variable), slot), group]
+            row = contributions[first.setdefault((group, variable), slot), group]
             row[0] = variable
             row[1:] += (np.arange(values) == value) != negated
-        return shares.reshape(-1, 1 + values)
+        return contributions.reshape(-1, 1 + values)
 
     @property
     def is_clauses(self) -> bool:
         """Whether each group says "at least one" and no more."""
         return self.at_least == 1 and self.at_most is None
 
+    @override
     def truth(self, truths: Tensor, instance: Instance, semantics: Semantics) -> Tensor:
         if "product" not in semantics.laws and (self.is_clauses or self.at_most == 1):
             trues = self._tables(truths, 1 - truths, 0.0)
             found = [_fold(semantics.disjoin, true) for true in trues if self.at_least]
             return _joined([*found, *(self._no_two(trues, semantics) if self.at_most else ())])
-        if self.is_clauses and not self.entangled:
+        if self.is_clauses and not self._has_repeats:
             falses = self._tables(1 - truths, truths, 1.0)
             return 1 - _joined([_fold(torch.mul, false) for false in falses])
-        if self.at_most == 1 and not self.entangled and self._table_shapes[-1][0] <= _SHORT:
+        if self.at_most == 1 and not self._has_repeats and self._table_shapes[-1][0] <= _SHORT:
             trues = self._tables(truths, 1 - truths, 0.0)
             return _joined([self._at_most_one(true) for true in trues])
-        return self._chances(truths, 1 - truths, PROBABILITY).clamp(max=1)
+        return self._probabilities(truths, 1 - truths, PROBABILITY).clamp(max=1)
 
+    @override
     def log_truth(self, log_true: Tensor, log_false: Tensor, instance: Instance) -> Tensor:
-        if self.entangled or not (self.is_clauses or self.at_most == 1):
-            return self._chances(log_true, log_false, LOG).clamp(max=0)
+        if self._has_repeats or not (self.is_clauses or self.at_most == 1):
+            return self._probabilities(log_true, log_false, LOG).clamp(max=0)
         falses = self._tables(log_false, log_true, 0.0)
         if self.is_clauses and looking_is_free(log_true):
-            # Much quicker, and as exact unless some clause's probability underflows.
+            # One minus the chance that all literals fail: quicker, and exact unless it rounds to 0.
             fails = _joined([false.sum(0) for false in falses])
             if fails.numel() and fails.detach().amax() < -1e-15:
                 return fails.expm1().neg().log()
         tables = zip(self._tables(log_true, log_false, -math.inf), falses, strict=True)
         return _joined([self._log_first(true, false) for true, false in tables]).clamp(max=0)
 
+    @override
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
         counts = [true.sum(0, dtype=torch.int32) for true in self._tables(atoms, ~atoms, False)]
         return self._allows(_joined(counts))
 
+    @override
     def describe(self, ground: int) -> str:
         names = (
             ("~" if literal < 0 else "") + self.signature.atom_name(abs(literal) - 1)
@@ -167,6 +172,7 @@ class Counts(Constraint):
         )
         return "{" + ", ".join(names) + "}"
 
+    @override
     def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
         rows = Ragged(self.literals + atoms.flat[0], self.lengths)
         into.require(rows, self.at_least, self.at_most, binding={"number": np.argsort(self.order)})
@@ -199,16 +205,16 @@ class Counts(Constraint):
 
     def _members(self, true: Tensor, false: Tensor, ring: Semiring) -> list[Tensor]:
         """The weight with which each slot counts 0, 1, ...: ``[slots, counts, groups, B]``."""
-        if not self.entangled:
+        if not self._has_repeats:
             sides = self._tables(false, true, ring.one), self._tables(true, false, ring.zero)
             return [torch.stack(pair, 1) for pair in zip(*sides, strict=True)]
         weights = true if self.signature.one_of else torch.stack([false, true], -1)
         weights = weights.reshape(true.shape[0], -1, self._values).permute(1, 2, 0)
         nothing = torch.full_like(weights[:1], ring.zero)
         nothing[:, 0] = ring.one  # What an empty slot reads.
-        chosen = torch.cat([nothing, weights]).index_select(0, self._shares[:, 0] + 1)
-        counts = torch.arange(self._most + 1, device=true.device)[:, None]
-        hits = (self._shares[:, None, 1:] == counts)[..., None]
+        chosen = torch.cat([nothing, weights]).index_select(0, self._contributions[:, 0] + 1)
+        counts = torch.arange(self._most_added + 1, device=true.device)[:, None]
+        hits = (self._contributions[:, None, 1:] == counts)[..., None]
         members = ring.total(torch.where(hits, chosen[:, None], ring.zero), 2)
         shapes = self._table_shapes
         parts = members.split([math.prod(shape) for shape in shapes])
@@ -222,7 +228,7 @@ class Counts(Constraint):
         top = min(self.at_least if self.at_most is None else self.at_most, beyond)
         return Tally(members, top, self.at_most is None, ring), top + 1
 
-    def _chances(self, true: Tensor, false: Tensor, ring: Semiring) -> Tensor:
+    def _probabilities(self, true: Tensor, false: Tensor, ring: Semiring) -> Tensor:
         tallies = [self._tally(members, ring) for members in self._members(true, false, ring)]
         return _joined([ring.total(t.sums[min(self.at_least, n - 1) :], 0) for t, n in tallies])
 

@@ -16,7 +16,7 @@ from ..algebra.semiring import LOG, floored, safe_log, smoothed
 from ..devices import default_device, widest
 from ..modes import looking_is_free
 from .constraint import Constraint, Instance, Signature
-from .literals import FALSE, Decomposition, Literals
+from .literals import Decomposition, Literals
 from .paths import decision_diagram, require_paths
 
 if TYPE_CHECKING:
@@ -149,29 +149,33 @@ class Factor(Constraint):
         if not arity or cases > MOST_CASES or cases * scopes > MOST_TABULATED:
             return False
         if scopes:
-            joint = np.arange(cases)[:, None] // self.values ** np.arange(arity)[::-1] % self.values
-            allowed = into.given(self._truth_tables(torch.from_numpy(joint), instance))
+            with torch.no_grad():
+                holds = self._cases(instance, torch.get_default_dtype())[1] > 0.5
+            allowed = into.given(rearrange(holds, "case b scope -> (scope case) b"))
             allowed = allowed.reshape(scopes, cases)
-            # A variable that a scope names twice has the same value in both slots.
-            named = self.scopes.cpu().numpy()
-            for scope, one, other in np.argwhere(np.triu(named[:, None] == named[..., None], 1)):
-                allowed[scope, joint[:, one] != joint[:, other]] = FALSE
             layers, ends = decision_diagram(allowed, arity, self.values)
             require_paths(into, layers, self._value_literals(atoms), ends)
         return True
 
-    def _truth_tables(self, joint: Tensor, instance: Instance) -> Tensor:
-        """Booleans ``[scopes * cases, B or 1]``, for the slots' values ``joint [cases, arity]``."""
+    def _cases(self, instance: Instance, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The joint values ``[cases, arity]``, and the satisfaction ``[cases, B or 1, scopes]``."""
+        (scopes, arity), device = self.scopes.shape, self.scopes.device
+        place_values = self.values ** torch.arange(arity - 1, -1, -1, device=device)
+        cases = torch.arange(self.values**arity, device=device)
+        joint = cases[:, None] // place_values % self.values
         batch = instance[0].shape[0] if instance else 1
-        certain = torch.eye(self.values, device=self.scopes.device)
-        step = max(_CHUNK // max(batch * self.scopes.numel() * self.values, 1), 1)
-        tables = []
-        with torch.no_grad():
-            for part in joint.to(certain.device).split(step):
-                sizes = {"b": batch, "scope": len(self.scopes)}
-                beliefs = repeat(certain[part], "case slot v -> case b scope slot v", **sizes)
-                tables.append(self.satisfaction(beliefs, *instance) > 0.5)
-        return rearrange(torch.cat(tables), "case b scope -> (scope case) b")
+        certain = torch.eye(self.values, dtype=dtype, device=device)
+        tables, first = [], self._first_slots()
+        for part in joint.split(max(_CHUNK // max(batch * scopes * arity * self.values, 1), 1)):
+            beliefs = repeat(certain[part], "case slot v -> case b s slot v", b=batch, s=scopes)
+            # A variable that a scope names twice has the same value in both slots.
+            agree = (part[:, first] == part[:, None]).all(-1)
+            tables.append(self.satisfaction(beliefs, *instance) * agree[:, None])
+        return joint, torch.cat(tables)
+
+    def _first_slots(self) -> Tensor:
+        """``[scopes, arity]``: for each slot, the first of its scope that has the same variable."""
+        return (self.scopes[:, :, None] == self.scopes[:, None]).int().argmax(-1)
 
     def _value_literals(self, atoms: Literals) -> Literals:
         """``[scopes * arity, values]``: the literal that gives each slot each value."""
@@ -202,20 +206,11 @@ class Factor(Constraint):
 
     def _log_sum_of_cases(self, logs: Tensor, instance: Instance) -> Tensor:
         """The log-probability ``[B, scopes]`` from the truth table, with no underflow."""
-        (scopes, arity), device = self.scopes.shape, logs.device
-        slots = torch.arange(arity, device=device)
-        cases = torch.arange(self.values**arity, device=device)
-        joint = cases[:, None] // self.values**slots % self.values
-        certain = torch.eye(self.values, dtype=logs.dtype, device=device)[joint]
-        batch = instance[0].shape[0] if instance else 1
-        table = self.satisfaction(
-            certain[:, None, None].expand(-1, batch, scopes, -1, -1), *instance
-        )
-        # A variable that a scope names again counts once, and has one value in all its slots.
-        first = (self.scopes[:, :, None] == self.scopes[:, None]).int().argmax(-1)
-        agree = (joint[:, first] == joint[:, None]).all(-1)
-        total = safe_log(table * agree[:, None]).movedim(0, -1)
-        counted = torch.where((first == slots)[..., None], logs, 0)
+        (joint, table), arity = self._cases(instance, logs.dtype), self.scopes.shape[1]
+        total = safe_log(table).movedim(0, -1)
+        # A variable that a scope names again counts once.
+        is_first = self._first_slots() == torch.arange(arity, device=logs.device)
+        counted = torch.where(is_first[..., None], logs, 0)
         for slot in range(arity):
             total = total + counted[:, :, slot].index_select(-1, joint[:, slot])
         return LOG.total(total, -1)
