@@ -13,22 +13,28 @@ import iltn
 
 from .measure import Case, Settings, same_gradients, with_gradients
 
-_FLOOR, _RATE, _MIX = 0.01, 0.25, 0.1
+_RATE, _MIX = 0.5, 0.1
 
 
 def by_hand(logits: Tensor, steps: int, generator: torch.Generator) -> Tensor:
     """The default refine and commit on finite logits: views for groups, and the batch last."""
     beliefs, history = logits.permute(1, 2, 3, 0).contiguous().log_softmax(2), []
     boxed = (3, 3, 3, 3, 9, len(logits))
+    others = 1 - torch.eye(9, device=logits.device)
+    # For rows, columns and boxes: the order of axes that puts a group's cells first, and back.
+    orders = [(2, 3, 0, 1, 4, 5), (0, 1, 2, 3, 4, 5), (1, 3, 0, 2, 4, 5)]
+    inverses = [(2, 3, 0, 1, 4, 5), (0, 1, 2, 3, 4, 5), (2, 0, 3, 1, 4, 5)]
+    sent = [beliefs.new_zeros(())] * 3
     for _ in range(steps):
         uniform = torch.rand(beliefs.shape, generator=generator, device=beliefs.device)
         noise = -(-uniform.clamp_(min=1e-20).log()).log()
-        truths = beliefs.softmax(2)
-        odds = (truths / (1 + _FLOOR - truths)).view(boxed)
-        rows, columns, boxes = (
-            odds.sum(axes, keepdim=True) + _FLOOR - odds for axes in [(2, 3), (0, 1), (1, 3)]
-        )
-        refined = (beliefs - _RATE * (rows * columns * boxes).log().view_as(beliefs)).log_softmax(2)
+        odds = (beliefs - (others @ beliefs.exp() + 1e-30).log()).view(boxed)
+        refined = beliefs.view(boxed)
+        for kind, (order, inverse) in enumerate(zip(orders, inverses, strict=True)):
+            cavity = (odds.permute(order).reshape(9, -1) - sent[kind]).clamp(-50, 50)
+            change = _RATE * (-(others @ cavity.exp() + math.exp(-30)).log() - sent[kind])
+            sent[kind], refined = sent[kind] + change, refined + change.view(boxed).permute(inverse)
+        refined = refined.reshape(beliefs.shape).log_softmax(2)
         ratio = (refined + noise).log_softmax(2) - refined + math.log(_MIX / (1 - _MIX))
         beliefs = refined + (softplus(ratio) + math.log(1 - _MIX))
         history.append(beliefs)

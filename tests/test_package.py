@@ -2,6 +2,7 @@ import ast
 import json
 import subprocess
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -21,14 +22,21 @@ def test_importing_loads_nothing_heavy():
     assert not {"torch._dynamo", "sympy", "hypothesis"} & set(loaded.stdout.split())
 
 
-@pytest.mark.parametrize(
-    ("part", "barred"), [("logic", {"kb", "reasoner"}), ("kb", {"reasoner"}), ("reasoner", {"kb"})]
-)
-def test_parts_import_only_downwards(part, barred):
-    for path in (PACKAGE / part).rglob("*.py"):
+LAYERS = ["logic", "ground", "exact", "search", "reasoner", "learn"]
+
+
+@pytest.mark.parametrize("folder", sorted(p.parent.name for p in PACKAGE.glob("*/__init__.py")))
+def test_a_folder_imports_only_those_above_it(folder):
+    allowed = {"logic", "kb"} if folder == "kb" else LAYERS[: LAYERS.index(folder) + 1]
+    for path in (PACKAGE / folder).rglob("*.py"):
+        package = ".".join(path.parent.relative_to(PACKAGE.parent).parts)
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                assert not barred & set((node.module or "").split(".")), path
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                base = "." * getattr(node, "level", 0) + (getattr(node, "module", "") or "")
+                for alias in node.names:
+                    name = f"{resolve_name(base, package)}.{alias.name}" if base else alias.name
+                    root, part, *_ = f"{name}.".split(".")
+                    assert root != "iltn" or part in allowed, f"{path} imports {name}"
 
 
 @pytest.mark.parametrize("suite", SUITES)

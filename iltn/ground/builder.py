@@ -21,7 +21,9 @@ from ..logic.constraints.literals import (
     LiteralRows,
     Literals,
     Ragged,
+    run_starts,
 )
+from ..logic.devices import moved_to
 from ..logic.modes import host_may_look
 from .atoms import Atoms
 from .program import CountTable, Program
@@ -41,10 +43,14 @@ class Builder:
         general: Keep an atom for a given truth that has a batch axis, even where all samples
             agree, so that the program serves other batches too.
         costs: How many places among the costs are taken, by rules whose instances share one.
+        merge: Whether equal gates are one gate even under different bindings. Given facts can make
+            them equal in one sample only, which would then get other messages alone.
     """
 
-    def __init__(self, atoms: Atoms, general: bool = False, costs: int = 0) -> None:
-        self.atoms, self.general = atoms, general
+    def __init__(
+        self, atoms: Atoms, general: bool = False, costs: int = 0, merge: bool = True
+    ) -> None:
+        self.atoms, self.general, self._merge = atoms, general, merge
         self.factors: dict[str, Constraint] = {}
         self.members: dict[tuple[str, str], Sequence[str]] = {}
         self.partial: set[str] = set()
@@ -138,6 +144,28 @@ class Builder:
             literals[varying] = 2 * (self._given[-1][0] + np.arange(len(varying)))
         return literals
 
+    def all_given(self, columns: Sequence[Literals]) -> Literals:
+        """For each row, one given literal for the conjunction of its given literals."""
+        if len(columns) == 1:
+            return columns[0]
+        return self.given(
+            self.truths(np.concatenate(columns)).unflatten(0, (len(columns), -1)).prod(0)
+        )
+
+    def truths(self, literals: Literals) -> Tensor:
+        """``[n, B or 1]``: the truths of constants, and of literals that :meth:`given` gave."""
+        firsts = np.array([-1, *[first for first, _ in self._given]])
+        tables = [torch.ones(1, 1, device="cpu"), *[truths for _, truths in self._given]]
+        table = np.searchsorted(firsts, literals >> 1, side="right") - 1
+        used, which = np.unique(table, return_inverse=True)
+        tables = [tables[place] for place in used]
+        device = next((t.device for t in tables if not t.is_cpu), torch.device("cpu"))
+        width = max(truths.shape[1] for truths in tables)
+        starts = run_starts(np.array([len(truths) for truths in tables]))
+        rows = torch.from_numpy(starts[which] + (literals >> 1) - firsts[table]).to(device)
+        found = torch.cat([moved_to(device, t * 1.0).expand(-1, width) for t in tables])[rows]
+        return found * torch.from_numpy(literals != FALSE).to(device)[:, None]
+
     def finish(self) -> tuple[Program, list[Tensor], list[Tensor]]:
         """The program, without the atoms that nothing reads; its given truths; and its costs."""
         start, tables, truths = self.atoms.count, self._counts, []
@@ -190,7 +218,9 @@ class Builder:
         if len(self._levels) + len(outputs) <= _REMEMBERED_GATES:
             known, rows = self._known_gates[part.at_least, part.at_most], part.literals
             offset = first - len(known)
-            keys = np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel().tolist()
+            apart = [] if self._merge or not binding else [c[part.rows] for c in binding.values()]
+            wide = np.column_stack([rows, *[~column.astype(np.int32) for column in apart]])
+            keys = np.ascontiguousarray(wide).view(f"V{wide[0].nbytes}").ravel().tolist()
             outputs = np.array([known.setdefault(key, offset + len(known)) for key in keys])
             atoms, places = np.unique(outputs, return_index=True)
             new = places[atoms >= first]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ..logic import Atom, Counting, Formula, Iff, Term
 from ..logic.constraints.literals import (
@@ -22,13 +21,13 @@ from ..logic.constraints.literals import (
     run_starts,
 )
 from ..logic.engine.scene import Scene
-from ..logic.modes import host_may_look
 from ..logic.syntax.normal_form import leading_foralls
 from ..logic.vocabulary import slots
-from .bindings import Binder, Bindings, Matches, Scope, tuples
+from .bindings import Binder, Bindings, Matches, tuples
 from .builder import Builder
 from .lookup import Lookup, binders_of
 from .parts import Part, clauses_of, disjuncts_of
+from .rows import Column, Switched, as_ragged, by_cases, disjunctions, side_by_side
 from .selection import Selector
 
 #: A clause is grounded lazily if it has more instances than this, and than this many for each atom.
@@ -75,8 +74,10 @@ class FormulaGrounder:
             rows, parts = self._select_clause(clause, Bindings())
             binders = [binder for part in parts for binder in part.binders]
             rows = self._select.bound(self._lazily(rows, binders, parts), binders, len(parts))
-            for count in self._clause(parts, rows) if rows.count else ():
-                self._builder.require(*count, binding=rows.by_name)
+            if rows.count:
+                counts, rows, _ = self._root(parts, rows)
+                for count in counts:
+                    self._builder.require(*count, binding=rows.by_name)
 
     def write_soft(self, cost: Term | None) -> None:
         """Without a term, each instance has the cost that the builder holds for the rule."""
@@ -91,14 +92,10 @@ class FormulaGrounder:
         places = None
         if cost is not None:
             keys, which = rows.distinct(binders_of(cost.free_variables, body.scope))
-            costs = self._lookup.numbers(cost, body.scope, keys, f"the cost {cost}")
-            if host_may_look(costs.device) and not costs.isfinite().all():
-                found = costs[~costs.isfinite()][0].item()
-                raise ValueError(
-                    f"the cost {cost} is {found}; what must never happen is a hard rule"
-                )
+            costs = self._lookup.numbers(cost, "the cost", body.scope, keys, finite=True)
             places = self._builder.costs(costs)[which]
-        counts = self._clause(parts, rows)
+        counts, rows, instance = self._root(parts, rows)
+        places = None if places is None else places[instance]
         count = counts[0] if len(counts) == 1 else Count(self._all_hold(counts, rows)[:, None])
         self._builder.require(*count, binding=rows.by_name, cost=places)
 
@@ -126,18 +123,42 @@ class FormulaGrounder:
             rows = self._select.join(rows, which, Matches.of(keys, new, places))[0]
         return rows
 
+    def _root(
+        self, parts: Sequence[Part], rows: Bindings
+    ) -> tuple[list[Count], Bindings, Indices | slice]:
+        """A clause that no gate reads. If one atom differs between samples, each case becomes a
+        row of its own, which needs no gate. Also gives the new rows, and the old row of each."""
+        if not all(isinstance(part.formula, Atom) for part in parts):
+            return self._clause(parts, rows), rows, slice(None)
+        columns = self._columns(parts, rows)
+        varying = [column for column in columns if isinstance(column, Switched)]
+        if len(varying) != 1:
+            return [Count(disjunctions(columns, rows.count, self._builder))], rows, slice(None)
+        (cases, lengths), switches = varying[0]
+        old = np.repeat(np.arange(rows.count), lengths)
+        fixed = [column[old] for column in columns if isinstance(column, np.ndarray)]
+        return [Count(np.stack([*fixed, cases, switches ^ 1], 1))], rows.take(old), old
+
     def _clause(self, parts: Sequence[Part], rows: Bindings) -> list[Count]:
         """Counts that all hold just when a row fails its conditions, or some part holds."""
         if len(parts) == 1 and not rows.conditions:
             formula, positive = parts[0].signed
             if isinstance(formula, Iff) or (isinstance(formula, Counting) and positive):
                 return self._counts(parts[0], rows)
-        columns: list[Literals | Ragged] = [condition ^ 1 for condition in rows.conditions]
+        return [Count(disjunctions(self._columns(parts, rows), rows.count, self._builder))]
+
+    def _columns(self, parts: Sequence[Part], rows: Bindings) -> list[Column]:
+        """What each row's clause is made of."""
+        columns: list[Column] = [condition ^ 1 for condition in rows.conditions]
         for part in parts:
-            # Unless other rows could share it, a quantifier's instances join the clause itself.
-            inline = part.is_existential and len(part.binders) == len(rows.columns)
-            columns.append(self._witnesses(part, rows) if inline else self._literals(part, rows))
-        return [Count(_side_by_side(columns, rows.count))]
+            if isinstance(part.formula, Atom) and part.is_open(self._open):
+                columns.append(self._atom(part, rows))
+            elif part.is_existential and len(part.binders) == len(rows.columns):
+                # No other row could share it, so a quantifier's instances join the clause itself.
+                columns += self._witnesses(part, rows)
+            else:
+                columns.append(self._literals(part, rows))
+        return columns
 
     def _literals(self, part: Part, rows: Bindings) -> Literals:
         """For each row, a literal that holds just when the part does."""
@@ -145,7 +166,9 @@ class FormulaGrounder:
         if not rows.count:
             return np.empty(0, dtype=np.int32)
         if is_open and isinstance(formula, Atom):
-            return self._atom(formula, part.scope, rows) ^ np.int32(not part.positive)
+            if isinstance(found := self._atom(part, rows), Switched):
+                return self._builder.gate(found.plain(self._builder), binding=rows.by_name)
+            return found
         if len(operands := part.operands(False)) == 1 and operands[0].formula is not formula:
             return self._literals(operands[0], rows)
         negated_count = isinstance(formula, Counting) and not part.positive
@@ -165,10 +188,10 @@ class FormulaGrounder:
     def _conjunction(self, columns: Sequence[Literals], rows: Bindings) -> Literals:
         if len(columns) == 1:
             return columns[0]
-        negations = _side_by_side([column ^ 1 for column in columns], rows.count)
+        negations = side_by_side([column ^ 1 for column in columns], rows.count)
         return self._builder.gate(negations, binding=rows.by_name) ^ 1
 
-    def _witnesses(self, part: Part, rows: Bindings) -> Ragged:
+    def _witnesses(self, part: Part, rows: Bindings) -> list[Ragged | Switched]:
         """For each row, the literals of a quantifier's tuples that meet its guard and its body."""
         binders, guard, body = part.opened(self._sorts)
         is_count = isinstance(part.formula, Counting)
@@ -176,15 +199,20 @@ class FormulaGrounder:
         inner, against = self._select_clause([~p for p in (*guard, *body.operands(True))], outer)
         needed = binders if is_count else [binder for p in against for binder in p.binders]
         inner = self._select.bound(inner, needed, len(against))
-        assert inner.origin is not None
+        origin = np.asarray(inner.origin)
+
+        def gathered(column: Column) -> Ragged | Switched:
+            if isinstance(column, Switched):
+                return column._replace(rows=gathered(column.rows))  # type: ignore[arg-type]
+            literals, lengths = as_ragged(column)
+            return Ragged(literals, np.bincount(origin, lengths, rows.count).astype(np.int64))
+
         if len(against) == 1 and inner.count and not (is_count or inner.conditions):
-            parts = (~against[0]).operands(False)
-            if len(parts) > 1 or parts[0].is_existential:
-                literals, lengths = _as_ragged(self._clause(parts, inner)[0].rows)
-                return Ragged(literals, np.bincount(inner.origin, lengths, rows.count).astype(int))
-        columns = [*inner.conditions, *[self._literals(~part, inner) for part in against]]
-        literals = self._conjunction(columns, inner)
-        return Ragged(literals, np.bincount(inner.origin, minlength=rows.count))
+            return list(map(gathered, self._columns((~against[0]).operands(False), inner)))
+        members = self._conjunction([self._literals(~part, inner) for part in against], inner)
+        if not (inner.conditions and inner.count):
+            return [gathered(members)]
+        return [gathered(Switched(as_ragged(members), self._builder.all_given(inner.conditions)))]
 
     def _counts(self, part: Part, rows: Bindings) -> list[Count]:
         """An equivalence or its negation, or a counting quantifier."""
@@ -196,14 +224,11 @@ class FormulaGrounder:
             )
             return [Count(np.stack([self._literals(side, rows) for side in sides], 1), 1, 1)]
         assert isinstance(formula, Counting)
-        members, bounds = self._witnesses(part, rows), []
+        (members,), bounds = self._witnesses(part, rows), []
+        members = members.plain(self._builder) if isinstance(members, Switched) else members
         for term, rounded in zip(formula.bounds, (torch.ceil, torch.floor), strict=False):
             keys, which = rows.distinct(binders_of(term.free_variables, part.scope))
-            numbers = (
-                self._lookup.numbers(term, part.scope, keys, f"the bound {term}").detach().cpu()
-            )
-            if numbers.isnan().any():
-                raise ValueError(f"the bound {term} is NaN")
+            numbers = self._lookup.numbers(term, "the bound", part.scope, keys).detach().cpu()
             whole = rounded(numbers.double()).numpy()[which]
             bounds.append(whole.clip(-1, members.lengths[:, None] + 1).astype(np.int64))
         if all(bound.shape[1] == 1 for bound in bounds):
@@ -241,59 +266,24 @@ class FormulaGrounder:
         row = np.repeat(np.arange(len(least)), most - least)
         steps = np.arange(len(row)) - run_starts(most - least)[row]
         extra = self._builder.given(torch.from_numpy((most[row] - steps)[:, None] > bounds[row]))
-        return _side_by_side([members, Ragged(extra, most - least)], len(most)), most
+        return side_by_side([members, Ragged(extra, most - least)], len(most)), most
 
-    def _atom(self, atom: Atom, scope: Scope, rows: Bindings) -> Literals:
-        """The positive literal of an open atom, or false where an argument is out of range."""
-        atoms = self._builder.atoms
+    def _atom(self, part: Part, rows: Bindings) -> Literals | Switched:
+        """The literal of an open atom. Where an argument is out of range, the atom is false."""
+        atoms, atom = self._builder.atoms, part.formula
+        assert isinstance(atom, Atom)
         flat: Indices = np.zeros((rows.count, 1), dtype=np.int32)
-        for (slot, term), size in zip(
-            slots(atom), atoms.signatures[atom.predicate].shape, strict=True
-        ):
-            positions = self._lookup.positions(slot, term, scope, rows)
+        shape, start = atoms.signatures[atom.predicate].shape, atoms.spans[atom.predicate][0]
+        for (slot, term), size in zip(slots(atom), shape, strict=True):
+            positions = self._lookup.positions(slot, term, part.scope, rows)
             flat = flat * np.int32(size) + positions
             if positions.min() < 0 or flat.min() < 0:
                 flat = np.where((positions < 0) | (flat < 0), np.int32(-1), flat)
-        literals = np.where(
-            flat < 0, np.int32(FALSE), 2 * (flat + np.int32(atoms.spans[atom.predicate][0]))
-        )
-        return literals[:, 0] if literals.shape[1] == 1 else self._by_cases(literals, rows)
-
-    def _by_cases(self, literals: Literals, rows: Bindings) -> Literals:
-        """One literal for ``[rows, B]``: for some atom, the sample names it and it holds."""
-        if rows.active is not None:
-            literals = np.where(
-                rows.active,
-                literals,
-                literals.max(1, keepdims=True, where=rows.active, initial=FALSE),
+        if flat.shape[1] > 1 and rows.active is not None:
+            # A sample that the guards exclude needs no case of its own.
+            flat = np.where(
+                rows.active, flat, flat.max(1, keepdims=True, where=rows.active, initial=-1)
             )
-        ordered = np.sort(literals, 1)
-        row, place = np.nonzero(np.diff(ordered, axis=1, prepend=TRUE))
-        cases = ordered[row, place]
-        chosen: Tensor = torch.from_numpy(literals[row] == cases[:, None])
-        both = self._builder.gate(np.stack([self._builder.given(chosen), cases], 1), 2)
-        return self._builder.gate(Ragged(both, np.bincount(row)), binding=rows.by_name)
-
-
-def _as_ragged(rows: LiteralRows) -> Ragged:
-    return (
-        rows
-        if isinstance(rows, Ragged)
-        else Ragged(rows.ravel(), np.full(len(rows), rows.shape[1]))
-    )
-
-
-def _side_by_side(columns: Sequence[Literals | Ragged], count: int) -> LiteralRows:
-    """Rows made of a literal from each column, and of all that each ragged one has."""
-    if len(columns) == 1 and isinstance(columns[0], Ragged):
-        return columns[0]
-    if not any(isinstance(column, Ragged) for column in columns):
-        return np.stack(columns, 1) if columns else np.empty((count, 0), dtype=np.int32)
-    parts = [c if isinstance(c, Ragged) else _as_ragged(c[:, None]) for c in columns]
-    lengths = np.sum([part.lengths for part in parts], 0)
-    literals, starts = np.empty(lengths.sum(), dtype=np.int32), run_starts(lengths)
-    for part in parts:
-        shifts = np.repeat(starts - run_starts(part.lengths), part.lengths)
-        literals[shifts + np.arange(len(shifts))] = part.literals
-        starts += part.lengths
-    return Ragged(literals, lengths)
+        literals = np.where(flat < 0, np.int32(FALSE), 2 * (flat + np.int32(start)))
+        literals ^= np.int32(not part.positive)
+        return literals[:, 0] if flat.shape[1] == 1 else by_cases(literals, self._builder)

@@ -186,7 +186,8 @@ class Grounder:
         options: Options,
         refuted: Mask | None = None,
     ) -> Grounded:
-        builder, scene = Builder(atoms, options.general, len(self._uniform)), None
+        merge = options.crisp or not given.everything
+        builder, scene = Builder(atoms, options.general, len(self._uniform), merge), None
         for name, plugin in self._plugins.items():
             builder.begin(name, self._uniform.index(name) if name in self.kb.costs else None)
             if plugin.signature.name not in atoms.signatures:

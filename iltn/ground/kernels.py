@@ -31,4 +31,4 @@ class Kernels:
     @run_while_compiling
     def build(self) -> None:
         """Build all now, since a compiler cannot follow how that is done."""
-        _ = self.propagator, self.messages
+        _ = self.propagator, self.messages.acyclic

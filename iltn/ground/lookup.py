@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 from typing_extensions import override
 
-from ..logic import GroundingError, Product, Quantified, Term, Variable
+from ..logic import Product, Quantified, Term, Variable
 from ..logic.constraints.literals import Indices
 from ..logic.engine import calls
 from ..logic.engine.frames import Frame
 from ..logic.engine.layout import Sort
+from ..logic.engine.numeric import number
 from ..logic.engine.planner import Planner
 from ..logic.engine.program import Ref
 from ..logic.engine.scene import Scene
@@ -66,17 +67,12 @@ class Lookup:
         found = {b: b.column(column[order]) for b, column in zip(new, columns, strict=True)}
         return Matches(rows, keys[order], found)
 
-    def numbers(self, term: Term, scope: Scope, rows: Bindings, what: str) -> Tensor:
+    def numbers(
+        self, term: Term, what: str, scope: Scope, rows: Bindings, finite: bool = False
+    ) -> Tensor:
         """A bound or a cost, with 0 wherever the guards exclude it."""
         frame, axes = self._frame(scope, rows)
-        table = self._table(self._reader.value(term, frame), axes)
-        if math.prod(table.shape[2:]) != 1:
-            raise GroundingError(f"{what} must be one number, got shape {list(table.shape[2:])}")
-        table = table.reshape(table.shape[:2])
-        if rows.active is None:
-            return table
-        active = rows.active if table.shape[1] > 1 else rows.active.any(1, keepdims=True)
-        return table.masked_fill(torch.from_numpy(~active).to(table.device), 0)
+        return self._table(number(self._reader, term, what, frame, finite), axes)
 
     def positions(self, slot: Slot, term: Term, scope: Scope, rows: Bindings) -> Indices:
         """An argument's position, or -1 where it has none and the guards exclude the row."""

@@ -10,9 +10,9 @@ from typing_extensions import override
 
 from ..ground.atoms import Atoms
 from ..ground.grounder import Grounded
-from ..ground.messages import RECEIVED, Sent
+from ..ground.messages import RECEIVED
 from ..ground.program import Program
-from ..ground.propagation import restricted
+from ..ground.propagation import Instances, restricted
 from ..logic import KnowledgeBase
 from ..logic.algebra.semiring import MESSAGE_FLOOR
 from ..logic.modes import host_may_look
@@ -69,8 +69,10 @@ class Problem:
 
         It has no memory, so no constraint may favour a value by more than a hundred to one.
         """
-        sent = self._send(self.normalise(logits), {}, -math.log(MESSAGE_FLOOR))
-        return sent[RECEIVED][: len(logits)]
+        messages, most = self.grounded.kernels.messages, -math.log(MESSAGE_FLOOR)
+        sent = messages.send(self.normalise(logits), *self._facts(logits), {})
+        capped = {sender: each.clamp(-most, most) for sender, each in sent.items()}
+        return messages.received(capped, logits)[: len(logits)]
 
     def update_messages(self, logits: Tensor, rate: Tensor) -> Tensor:
         """Take a step of damped belief propagation, and give the change to normalised logits.
@@ -78,12 +80,13 @@ class Problem:
         Each message moves the share ``rate`` of the way to what its constraint would now send,
         leaving out what that constraint itself has sent. So no evidence is counted again.
         """
-        earlier = dict(self.memory) if RECEIVED in self.memory else {}
-        sent = self._send(logits, earlier)
-        rate = rate.to(logits.dtype)
-        for sender, new in sent.items():
-            self.memory[sender] = earlier[sender].lerp(new, rate) if earlier else rate * new
-        change = self.memory[RECEIVED] - earlier[RECEIVED] if earlier else self.memory[RECEIVED]
+        before = self.memory.get(RECEIVED)
+        self.memory.update(
+            self.grounded.kernels.messages.update(
+                logits, *self._facts(logits), self.memory, rate.to(logits.dtype)
+            )
+        )
+        change = self.memory[RECEIVED] if before is None else self.memory[RECEIVED] - before
         return change if len(change) == len(logits) else change[: len(logits)]
 
     def starting_from(self, logits: Tensor) -> Problem:
@@ -96,10 +99,9 @@ class Problem:
             return PropagatedProblem(self.kb, self.grounded, self.memory)
         return self
 
-    def _send(self, logits: Tensor, earlier: Sent, strongest: float | None = None) -> Sent:
+    def _facts(self, like: Tensor) -> tuple[Tensor, Tensor, Instances]:
         own = self.grounded
-        facts = own.truths.to(logits.dtype), own.costs.to(logits.dtype), own.instances
-        return own.kernels.messages.send(logits, *facts, earlier, strongest)
+        return own.truths.to(like.dtype), own.costs.to(like.dtype), own.instances
 
     @override
     def __str__(self) -> str:

@@ -18,11 +18,11 @@ class Refine(nn.Module):
     It remembers what it sent, so beliefs tend to the rules' marginals and do not sharpen for ever.
 
     Args:
-        rate: The share of the way to its new value that a message moves in a step. It is a
-            parameter, and is learned. Above 1 it counts as 1.
+        rate: The share of the way to its new value that a message on a cycle of rules moves in
+            a step. It is a parameter, and is learned. Above 1 it counts as 1.
     """
 
-    def __init__(self, rate: float = 0.8) -> None:
+    def __init__(self, rate: float = 0.5) -> None:
         super().__init__()
         if not 0 < rate < math.inf:
             raise ValueError(f"rate must be positive and finite, got {rate}")

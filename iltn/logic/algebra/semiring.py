@@ -38,14 +38,14 @@ def smoothed(beliefs: Tensor) -> Tensor:
     return beliefs + 1e-12
 
 
-def floored(log_weights: Tensor, axis: int) -> Tensor:
+def floored(log_weights: Tensor, axis: int, floor: float = MESSAGE_FLOOR) -> Tensor:
     """A message: finite log-shares, from the log-weights of the values along an axis.
 
     Only their ratios count, so a constraint that is far from holding pushes as hard as any.
     """
     peak = log_weights.detach().amax(axis, keepdim=True).nan_to_num(neginf=0.0)
     weights = (log_weights - peak).exp()
-    return (weights / weights.sum(axis, keepdim=True).clamp(min=0.5) + MESSAGE_FLOOR).log()
+    return (weights / weights.sum(axis, keepdim=True).clamp(min=0.5) + floor).log()
 
 
 def _log_of_scaled(total: Tensor) -> Tensor:

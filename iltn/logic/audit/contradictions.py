@@ -10,17 +10,24 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
+import numpy as np
+import torch
+
+from ..constraints.cardinality import Cardinality, PartialAssignment
+from ..constraints.literals import Mask, Ragged
 from ..engine.layout import Sort
-from ..syntax.formulas import And, Atom, Exists, Forall, Formula, Iff, Implies, Junction, Not, Truth
+from ..syntax.formulas import And, Atom, Exists, Forall, Formula, Iff, Implies, Truth
+from ..syntax.normal_form import Signed, split
 from ..syntax.terms import Variable
 
 #: Bounds on the work for one audit: suspects, clauses for each, and clauses of one formula.
 MAX_SUSPECTS, MAX_CLAUSES, MAX_EXPANSION = 20, 20_000, 64
 
-Literal = tuple[Hashable, bool]
-Clause = frozenset[Literal]
+Clause = frozenset[int]
 Binding = Mapping[str, Hashable]
+Constants = tuple[tuple[int, Sort], ...]
 
 
 def find_contradictions(
@@ -29,33 +36,30 @@ def find_contradictions(
     suspects: Iterable[str],
 ) -> dict[str, list[str]]:
     """For each suspect that provably cannot hold where it applies, the rules that prevent it."""
-    chosen = list(itertools.islice(suspects, MAX_SUSPECTS))
-    universals = {name: _opened(rule, Forall) for name, rule in formulas.items()}
-    instances: dict[Hashable, list[tuple[str, Clause]]] = {}
-    found = {}
-    for name in chosen:
-        variables, body = _opened(
-            formulas[name], Exists if isinstance(formulas[name], Exists) else Forall
-        )
-        constants = tuple(
-            (place, sorts[name][variable]) for place, variable in enumerate(variables)
-        )
-        if any(sort.size == 0 for _, sort in constants):
-            continue
-        if constants not in instances:
-            every = (
-                (other, clause)
-                for other, (bound, formula) in universals.items()
-                for binding in _bindings(bound, sorts[other], constants)
-                for clause in _clauses(formula, True, binding) or [frozenset({(other, True)})]
-            )
-            instances[constants] = list(itertools.islice(every, MAX_CLAUSES))
-        binding = dict(zip(variables, constants, strict=True))
-        applies = isinstance(body, Implies) and not isinstance(formulas[name], Exists)
-        assumed = And((body.premise, body)) if applies and isinstance(body, Implies) else body
-        own = [(name, clause) for clause in _clauses(assumed, True, binding)]
-        if (culprits := _conflict(own + instances[constants])) and name in culprits:
-            found[name] = [other for other in formulas if other in culprits - {name}] or [name]
+    by_constants: dict[Constants, dict[str, tuple[Formula, Binding]]] = defaultdict(dict)
+    for name in itertools.islice(suspects, MAX_SUSPECTS):
+        kind = Exists if isinstance(formulas[name], Exists) else Forall
+        variables, body = _opened(formulas[name], kind)
+        constants = tuple(enumerate(sorts[name][variable] for variable in variables))
+        if kind is Forall and isinstance(body, Implies):
+            body = And((body.premise, body))
+        if all(sort.size for _, sort in constants):
+            by_constants[constants][name] = body, dict(zip(variables, constants, strict=True))
+    names, found = list(formulas), {}
+    for constants, assumed in by_constants.items():
+        theory = _Theory(len(names) + len(assumed))
+        for group, (body, binding) in enumerate(assumed.values(), len(names)):
+            theory.add(group, body, binding)
+        for group, name in enumerate(names):
+            variables, body = _opened(formulas[name], Forall)
+            for binding in _bindings(variables, sorts[name], constants):
+                theory.add(group, body, binding)
+        together = np.vstack([np.ones((len(names), len(assumed))), np.eye(len(assumed))]) > 0
+        for lane in np.flatnonzero(theory.conflicts(together)).tolist():
+            name = list(assumed)[lane]
+            core = theory.core([names.index(name), len(names) + lane], len(names))
+            if core is not None:
+                found[name] = [names[group] for group in core] or [name]
     return found
 
 
@@ -77,59 +81,67 @@ def _bindings(
         yield dict(zip(variables, chosen, strict=True))
 
 
-def _clauses(formula: Formula, positive: bool, binding: Binding) -> list[Clause]:
-    """Clauses that follow from a formula or its negation. What is too complex gives none."""
-    parts: list[tuple[Formula, bool]]
-    match formula:
-        case Atom(predicate, arguments):
-            key = [
-                binding[t.name]
-                if isinstance(t, Variable)
-                else (str(t), *[binding[v] for v in t.free_variables])
-                for t in arguments
+class _Theory:
+    """Clauses in numbered groups. The first atoms are switches, which turn a group on."""
+
+    def __init__(self, groups: int) -> None:
+        self._groups = groups
+        self._atoms: dict[Hashable, int] = {}
+        self._clauses: list[Clause] = []
+
+    def add(self, group: int, formula: Formula, binding: Binding) -> None:
+        if len(self._clauses) < MAX_CLAUSES:
+            self._clauses += [c | {2 * group + 1} for c in self._implied((formula, True), binding)]
+
+    def conflicts(self, switches: Mask) -> Mask:
+        """For each column of ``switches [groups, lanes]``, whether propagation finds a conflict."""
+        table = np.zeros((2, self._groups + len(self._atoms), switches.shape[1]), dtype=np.float32)
+        table[:, : self._groups] = switches, ~switches
+        assignment = PartialAssignment(torch.from_numpy(table))
+        known = -1
+        while known < (known := np.count_nonzero(table)):
+            self._propagator.propagate(assignment)
+        broken: Mask = self._propagator.excess(assignment).numpy().any(0)
+        return broken
+
+    def core(self, needed: list[int], among: int) -> list[int] | None:
+        """A minimal set of the first groups that conflicts with some others, but not on its own."""
+        core: list[int] = []
+        while True:
+            # Lane k adds the first k groups, so the first conflict shows a group that is needed.
+            switches = np.arange(self._groups)[:, None] < np.arange(among + 1)
+            switches[needed + core] = True
+            if (among := int(self.conflicts(switches).argmax()) - 1) < 0:
+                alone = np.isin(np.arange(self._groups), core)[:, None]
+                return None if self.conflicts(alone)[0] else core
+            core.insert(0, among)
+
+    @cached_property
+    def _propagator(self) -> Cardinality:
+        lengths = np.fromiter(map(len, self._clauses), dtype=np.int32)
+        negations = np.fromiter(itertools.chain.from_iterable(self._clauses), dtype=np.int32) ^ 1
+        atoms = self._groups + len(self._atoms)
+        return Cardinality(Ragged(negations, lengths), lengths - 1, atoms, torch.device("cpu"))
+
+    def _implied(self, signed: Signed, binding: Binding) -> list[Clause]:
+        """Clauses that follow from a formula or its negation. What is too complex gives none."""
+        formula, positive = signed
+        if isinstance(formula, Atom):
+            arguments = [
+                binding[term.name]
+                if isinstance(term, Variable)
+                else (str(term), *[binding[name] for name in term.free_variables])
+                for term in formula.arguments
             ]
-            return [frozenset({((predicate, *key), positive)})]
-        case Truth(value):
-            return [] if value == positive else [frozenset()]
-        case Not(operand):
-            return _clauses(operand, not positive, binding)
-        case Junction(operands):
-            conjunction, parts = (
-                isinstance(formula, And) == positive,
-                [(f, positive) for f in operands],
-            )
-        case Implies(premise, conclusion):
-            conjunction, parts = not positive, [(premise, not positive), (conclusion, positive)]
-        case Iff(left, right) if not any(
-            isinstance(n, Iff) for f in (left, right) for n in f.walk()
-        ):
-            return _clauses(And((Implies(left, right), Implies(right, left))), positive, binding)
-        case _:
+            atom = self._atoms.setdefault((formula.predicate, *arguments), len(self._atoms))
+            return [frozenset({2 * (self._groups + atom) + (not positive)})]
+        if isinstance(formula, Truth):
+            return [] if formula.value == positive else [frozenset()]
+        if isinstance(formula, Iff) and sum(isinstance(n, Iff) for n in formula.walk()) > 1:
             return []
-    each = [_clauses(*part, binding) for part in parts]
-    if conjunction:
-        return [clause for clauses in each for clause in clauses]
-    products = itertools.islice(itertools.product(*each), MAX_EXPANSION)
-    return [frozenset[Literal]().union(*chosen) for chosen in products]
-
-
-def _conflict(clauses: Sequence[tuple[str, Clause]]) -> set[str] | None:
-    """The rules from which unit propagation derives a conflict, if it does."""
-    watching: dict[Literal, list[tuple[str, Clause]]] = defaultdict(list)
-    for entry in clauses:
-        for literal in entry[1]:
-            watching[literal].append(entry)
-    refuted: dict[Literal, set[str]] = {}
-    pending = [entry for entry in reversed(clauses) if len(entry[1]) < 2]
-    while pending:
-        name, clause = pending.pop()
-        left = [literal for literal in clause if literal not in refuted]
-        if len(left) < 2:
-            reasons = {name}.union(*[refuted[literal] for literal in clause if literal in refuted])
-            if not left:
-                return reasons
-            opposite = left[0][0], not left[0][1]
-            if opposite not in refuted:
-                refuted[opposite] = reasons
-                pending += watching[opposite]
-    return None
+        if (parts := split(signed, True)) is not None:
+            return [clause for part in parts for clause in self._implied(part, binding)]
+        if (parts := split(signed, False)) is None:
+            return []
+        products = itertools.product(*[self._implied(part, binding) for part in parts])
+        return [Clause().union(*chosen) for chosen in itertools.islice(products, MAX_EXPANSION)]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from ..devices import default_device
 from ..modes import KeepsConstants
@@ -161,6 +162,24 @@ class Constraint(KeepsConstants):
         constraint, they may be anything.
         """
         return None
+
+    def send(self, odds: Tensor, instance: Instance, earlier: Tensor | None) -> Tensor | None:
+        """Messages ``[B, ...]`` for belief propagation, from log-odds ``[B, *shape]``.
+
+        The beliefs include what it sent ``earlier``, which it leaves out. By default that is the
+        sum of :meth:`messages`; keeping ground constraints apart lets them inform each other.
+        """
+        if type(self).messages is Constraint.messages:
+            return None
+        logits = logsigmoid(odds) if self.signature.one_of else odds
+        logits = logits if earlier is None else logits - earlier
+        return self.messages(
+            logits.softmax(-1) if self.signature.one_of else logits.sigmoid(), instance
+        )
+
+    def collect(self, sent: Tensor) -> Tensor:
+        """The push ``[B, *shape]`` on each atom's logit, from what :meth:`send` gave."""
+        return sent
 
     def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
         """Write it as counts and gates, for exact inference and for other solvers.

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from einops import rearrange, repeat
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 from typing_extensions import override
 
 from ..algebra.semiring import LOG, floored, safe_log, smoothed
@@ -141,6 +142,21 @@ class Factor(Constraint):
         beliefs = smoothed(self._gather(truths, 1 - truths))
         pushes = self._scatter(floored(self._log_conditionals(beliefs, instance), -1))
         return (pushes if self.signature.one_of else pushes.diff(dim=-1)).reshape(truths.shape)
+
+    @override
+    def send(self, odds: Tensor, instance: Instance, earlier: Tensor | None) -> Tensor | None:
+        if type(self).messages is not Factor.messages:
+            return super().send(odds, instance, earlier)
+        logs = self._gather(logsigmoid(odds), logsigmoid(-odds))
+        beliefs = (logs if earlier is None else logs - earlier).softmax(-1) + 1e-18
+        return floored(self._log_conditionals(beliefs, instance), -1, 1e-12)
+
+    @override
+    def collect(self, sent: Tensor) -> Tensor:
+        if type(self).messages is not Factor.messages:
+            return sent
+        pushes = self._scatter(sent)
+        return pushes if self.signature.one_of else pushes.diff(dim=-1)
 
     @override
     def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:
