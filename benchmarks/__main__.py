@@ -18,6 +18,7 @@ SUITES = (
     "language",
     "labels",
     "solving",
+    "problems",
     "likelihood",
     "sequences",
     "rosters",

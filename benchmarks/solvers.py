@@ -27,9 +27,11 @@ def _units(n: int, boxes: bool) -> list[list[int]]:
     return torch.cat(tables).tolist()
 
 
-def _values(model: cp_model.CpModel, variables: Sequence[cp_model.IntVar]) -> list[int] | None:
+def _values(
+    model: cp_model.CpModel, variables: Sequence[cp_model.IntVar], linearization: int = 1
+) -> list[int] | None:
     solver = cp_model.CpSolver()
-    solver.parameters.num_workers = 1
+    solver.parameters.num_workers, solver.parameters.linearization_level = 1, linearization
     if solver.solve(model) != cp_model.OPTIMAL:
         return None
     return [solver.value(variable) for variable in variables]
@@ -70,8 +72,11 @@ def cp_sat_likeliest_grid(logits: Tensor) -> Tensor:
     for unit, value in itertools.product(_units(n, boxes=True), range(n)):
         model.add_exactly_one(atoms[cell][value] for cell in unit)
     flat = list(itertools.chain.from_iterable(atoms))
-    _maximise(model, flat, logits - logits.amax(-1, keepdim=True))
-    return torch.tensor(_values(model, flat)).view(n, n, n).argmax(-1)
+    return (
+        torch.tensor(likeliest(model, flat, logits - logits.amax(-1, keepdim=True)))
+        .view(n, n, n)
+        .argmax(-1)
+    )
 
 
 def cp_sat_labels(clauses: Clauses, logits: Tensor) -> list[int] | None:
@@ -80,14 +85,20 @@ def cp_sat_labels(clauses: Clauses, logits: Tensor) -> list[int] | None:
     labels = [model.new_bool_var("") for _ in range(len(logits))]
     for clause in clauses:
         model.add_bool_or(labels[x - 1] if x > 0 else ~labels[-x - 1] for x in clause)
+    return likeliest(model, labels, logits)
+
+
+def likeliest(
+    model: cp_model.CpModel,
+    atoms: Sequence[cp_model.IntVar],
+    logits: Tensor,
+    linearization: int = 1,
+) -> list[int] | None:
+    """The atoms' values in the answer with the greatest sum of logits, if there is one."""
     if logits.any():
-        _maximise(model, labels, logits)
-    return _values(model, labels)
-
-
-def _maximise(model: cp_model.CpModel, atoms: Sequence[cp_model.IntVar], logits: Tensor) -> None:
-    weights = (logits.flatten() * _PARTS).round().long().tolist()
-    model.maximize(cp_model.LinearExpr.weighted_sum(atoms, weights))
+        weights = (logits.flatten() * _PARTS).round().long().tolist()
+        model.maximize(cp_model.LinearExpr.weighted_sum(atoms, weights))
+    return _values(model, atoms, linearization)
 
 
 def cadical_grids(puzzles: Tensor) -> Tensor:

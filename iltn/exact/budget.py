@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 import time
 
+from ..ground.deadline import check_time
+
 #: The most edges of a circuit, unless the caller says otherwise.
 MOST_EDGES = 1 << 23
 # A compilation shows its progress once it has taken this many seconds.
@@ -51,6 +53,7 @@ class Budget:
 
     def spend(self, pairs: int, untried: int) -> bool:
         """Whether a join of so many pairs of states may try those that it has not yet."""
+        check_time()
         if pairs > self.width or untried > self._pairs_left:
             return False
         self._pairs_left -= untried

@@ -85,7 +85,7 @@ class AnswerDistribution(Distribution):
             got = list(value) if isinstance(value, Mapping) else "one tensor"
             raise ValueError(f"an answer is a dictionary with {list(signatures)}, got {got}")
         tensors = {name: _on(self._batch.device, named[name]) for name in signatures}
-        tables = [_table(signatures[name], tensor) for name, tensor in tensors.items()]
+        tables = [as_table(signatures[name], tensor) for name, tensor in tensors.items()]
         shape = self._broadcast([table.shape[:-1] for table in tables])
         # The axes that the batch lacks, or has only one sample along, go first.
         padded = (1,) * (len(shape) - len(self.batch_shape)) + tuple(self.batch_shape)
@@ -180,7 +180,7 @@ def _is_index(tensor: Tensor) -> bool:
     return not tensor.is_floating_point() and tensor.dtype != torch.bool
 
 
-def _table(signature: Signature, answer: Tensor) -> Tensor:
+def as_table(signature: Signature, answer: Tensor) -> Tensor:
     """Booleans ``[..., atoms]``."""
     indexed = signature.one_of and _is_index(answer)
     shape = signature.shape[: len(signature.shape) - indexed]

@@ -69,14 +69,18 @@ class Batch:
         for name, tensor in self.tensors.items():
             if tensor.numel() and math.isnan(tensor.detach().amax()):
                 faults = tensor.isnan()
-                blanks = {name: torch.zeros_like(t) for name, t in self.tensors.items()}
-                scene = self._kb.scene(**blanks, **self.given.groundings)
-                if (padding := padding_of(scene, self.atoms, self.device)) is not None:
+                if (padding := self.padding()) is not None:
                     faults &= ~self.atoms.unpack(padding)[name]
                 for sample, *atom in faults.nonzero()[:1].tolist():
                     raise ValueError(
                         f"the logits of {name} have a NaN, at {atom} in sample {sample}"
                     )
+
+    def padding(self) -> Tensor | None:
+        """What :func:`padding_of` says, with no need to ground the rules."""
+        blanks = {name: torch.zeros_like(tensor) for name, tensor in self.tensors.items()}
+        scene = self._kb.scene(**blanks, **self.given.groundings)
+        return padding_of(scene, self.atoms, self.device)
 
     def restore(self, tensors: Mapping[str, Tensor], axis: int = 0) -> Any:
         """Results with the batch on ``axis``, shaped and named as the logits were."""

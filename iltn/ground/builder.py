@@ -26,6 +26,7 @@ from ..logic.constraints.literals import (
 from ..logic.devices import moved_to
 from ..logic.modes import host_may_look
 from .atoms import Atoms
+from .deadline import check_time
 from .program import CountTable, Program
 from .simplify import Simplified, row_count, simplified
 
@@ -70,6 +71,7 @@ class Builder:
 
     def afford(self, literals: int) -> None:
         """Refuse a rule that this many more literals would take past the limit."""
+        check_time()
         if self._spent + literals > MOST_LITERALS:
             raise ValueError(
                 f"rule {self.rule!r} is too large to reason with: it has at least "

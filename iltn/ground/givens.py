@@ -30,6 +30,11 @@ class Givens(NamedTuple):
         return self._replace(selections=(*self.selections, samples))
 
     @property
+    def entries_a_sample(self) -> int:
+        """The size of the largest tensor that one sample has to itself."""
+        return max([source(self.everything[name])[0].numel() for name in self.batched], default=0)
+
+    @property
     def groundings(self) -> Given:
         chosen = dict(self.everything)
         for samples in self.selections:

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 
 from ..logic.modes import ordinary_tensors, run_while_compiling
+from .hard_counts import HardCounts
 from .messages import Messages
 from .program import Program
 from .propagation import Propagator
@@ -27,6 +28,10 @@ class Kernels:
     def messages(self) -> Messages:
         with ordinary_tensors():
             return Messages(self._program, self._device)
+
+    @cached_property
+    def hard_counts(self) -> HardCounts:
+        return HardCounts(self._program)
 
     @run_while_compiling
     def build(self) -> None:

@@ -7,12 +7,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, islice
 
+import numpy as np
+
 from ..logic import Constraint
 from ..logic.constraints.literals import Indices, Literals
 from .atoms import Atoms
 
 #: A printed program shows at most this many lines.
 MOST_LINES = 200
+#: The name of the rule that a one-of declaration makes.
+ONE_VALUE_EACH = "one value each"
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,25 @@ class CountTable:
         return self.at_least == 1 and self.at_most is None
 
     @property
+    def most(self) -> int:
+        """The upper bound, which is the width if there is none."""
+        return self.literals.shape[1] if self.at_most is None else self.at_most
+
+    @property
     def is_hard(self) -> bool:
         return self.cost is None and self.output is None
 
     def __len__(self) -> int:
         return len(self.literals)
+
+
+def one_value_each(atoms: Atoms) -> list[CountTable]:
+    """The rows that one-of declarations make."""
+    return [
+        CountTable(ONE_VALUE_EACH, 2 * np.arange(start, end, dtype=np.int32).reshape(-1, n), 1, 1)
+        for start, end, n in atoms.blocks
+        if n
+    ]
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,7 @@ from ..logic.constraints.constraint import Instance
 from ..logic.constraints.incidence import Incidence
 from ..logic.constraints.literals import Literals
 from .atoms import Atoms
-from .program import CountTable, Program
-
-#: The name of the rule that a one-of declaration makes.
-ONE_VALUE_EACH = "one value each"
+from .program import ONE_VALUE_EACH, CountTable, Program, one_value_each
 
 Instances = Mapping[str, Instance]
 
@@ -41,18 +38,18 @@ class Propagator:
         levels += [(program.size, soft)] * bool(soft)
         self._levels = [_Gates(tables, first, self.size, device) for first, tables in levels]
         self._factors = program.factors
-        self.counts = self._counts(program.tables, one_of=True)
+        self.counts = self._counts([*program.tables, *one_value_each(program.atoms)])
         #: Whether :attr:`counts` is all that there is to propagate.
         self.only_counts = not (self._levels or self._factors)
 
     def by_rule(self) -> Iterator[tuple[str, Propagator]]:
         """A propagator for each hard rule on its own."""
-        tables: dict[str, list[CountTable]] = {ONE_VALUE_EACH: []}
+        tables = {ONE_VALUE_EACH: one_value_each(self._program.atoms)}
         for table in self._program.tables:
             tables.setdefault(table.rule, []).append(table)
         for name in {**tables, **self._factors}:
             part = copy.copy(self)
-            part.counts = self._counts(tables.get(name, ()), one_of=name == ONE_VALUE_EACH)
+            part.counts = self._counts(tables.get(name, ()))
             part._factors = {name: self._factors[name]} if name in self._factors else {}
             yield name, part
 
@@ -121,11 +118,8 @@ class Propagator:
             false.add_(~may_hold).sign_()
             true.add_(~may_fail).sign_()
 
-    def _counts(self, tables: Iterable[CountTable], one_of: bool) -> Cardinality:
+    def _counts(self, tables: Iterable[CountTable]) -> Cardinality:
         rows = [(t.literals, t.at_least, t.at_most) for t in tables if t.is_hard]
-        for start, end, values in self._program.atoms.blocks if one_of else ():
-            if values:
-                rows.append((2 * np.arange(start, end, dtype=np.int32).reshape(-1, values), 1, 1))
         limits: list[tuple[Literals, int]] = []
         for literals, at_least, at_most in rows:
             limits += [(literals ^ 1, literals.shape[1] - at_least)] if at_least else []

@@ -19,6 +19,7 @@ from ..logic.constraints.literals import (
     run_starts,
 )
 from .atoms import Atoms
+from .deadline import check_time
 
 #: Rows are worked on this many literals at a time, which bounds the memory of a large rule.
 CHUNK = 1 << 20
@@ -43,6 +44,7 @@ def simplified(
 ) -> Iterator[Simplified]:
     """The rows that may fail, in tables."""
     for places, table in _padded_chunks(rows):
+        check_time()
         low, high = (
             bound[places].astype(np.int64) if np.ndim(bound) else np.full(len(table), bound)  # type: ignore[index]
             for bound in (at_least, table.shape[1] if at_most is None else at_most)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,8 +16,10 @@ from ..ground.grounder import Grounded, Grounder
 from ..logic import KnowledgeBase
 from ..logic.devices import full_precision
 from ..search import Explanation, Solution
+from ..search.explain import explain
 from ..search.frontier import Effort
-from ..search.solver import Solver, checked_answer
+from ..search.narrow import small_compiler
+from ..search.solver import Solver
 from .commit import Commit
 from .halt import Halt
 from .loop import RefineAndCommit, Step, checkpointed, iterate, to_first_order
@@ -61,7 +64,7 @@ class Reasoner(nn.Module):
         self.refine = Refine() if refine is None else refine
         self.commit = Commit() if commit is None else commit
         self.halt = Halt() if halt is None else halt
-        self._grounder = Grounder(kb)
+        self._grounder, self._compiler = Grounder(kb), small_compiler()
 
     @classmethod
     def paper(cls, kb: KnowledgeBase) -> Reasoner:
@@ -177,8 +180,10 @@ class Reasoner(nn.Module):
         logits: Beliefs,
         given: Given | None = None,
         *,
-        budget: int = Effort.budget,
-        patience: int = Effort.patience,
+        seconds: float | None = None,
+        start: Any = None,
+        budget: int | None = None,
+        patience: int | None = None,
         search: bool = True,
         guess: bool = True,
         seed: int = 0,
@@ -186,25 +191,26 @@ class Reasoner(nn.Module):
     ) -> Solution:
         """Find, for each sample, the valid answer that its logits make most probable.
 
-        It refines until nothing more follows, commits a confident atom, and retracts that on a
-        contradiction. Given truths count as true above 0.5.
+        It chooses among propagation, search, the exact circuit, python-sat and HiGHS. The rules
+        themselves check every answer. Given truths count as true above 0.5.
 
         Args:
             logits: Hard clues and evidence.
             given: Known facts.
-            budget: The most steps that one sample may take.
-            patience: How many steps to look for a better answer after the last one found.
+            seconds: Return within this time, with each sample's best valid answer so far.
+            start: A known answer, like a solution's ``assignment`` or ``truths``. Where it is
+                valid, the result is no worse.
+            budget: The most steps that one sample may take: 200,000, or any with ``seconds``.
+            patience: How many steps to look for a better answer after the last one found: 5,000,
+                or any with ``seconds``.
             search: Whether guesses may be retracted. Without, each sample gets one attempt.
             guess: Whether to commit at all. Without, it is unit propagation alone.
-            seed: Of the noise that breaks ties between guesses.
+            seed: Decides between equally good guesses.
             progress: Called with the number of samples that have just finished.
         """
-        batch = self._batch(logits, given)
-        batch.refuse_nan()
-        with full_precision(batch.device):
-            return self._solver(Effort(budget, patience, search, guess), seed).solve(
-                batch, progress
-            )
+        effort = Effort.of(seconds, budget, patience, search, guess, seed)
+        with self._solver(logits, given, effort) as solver:
+            return solver.solve(start, progress)
 
     @torch.no_grad()
     def explain(
@@ -215,19 +221,17 @@ class Reasoner(nn.Module):
         ``options`` are ``budget``, ``patience``, ``search``, ``guess`` and ``seed``, as for
         :meth:`solve`.
         """
-        batch = self._batch(logits, given)
-        batch.refuse_nan()
-        seed = options.pop("seed", 0)
-        with full_precision(batch.device):
-            return self._solver(Effort(**options), seed).explain(batch, sample)
+        with self._solver(logits, given, Effort.of(None, **options)) as solver:
+            return explain(solver, sample)
 
     @torch.no_grad()
     def decode(self, logits: Beliefs, given: Given | None = None) -> tuple[Any, Tensor]:
         """Each variable's likeliest value, with no reasoning, and whether that obeys the rules."""
         batch = self._batch(logits, given)
         batch.refuse_nan()
-        assignment, valid = checked_answer(self.kb, batch, batch.logits(), batch.given)
-        return batch.restore(assignment), batch.unflatten(valid)
+        truths = batch.atoms.likeliest(batch.logits())
+        valid = self.kb.holds(**batch.atoms.unpack(truths), **batch.given.groundings)
+        return batch.restore(batch.atoms.answer(truths)), batch.unflatten(valid.expand(batch.size))
 
     def _batch(self, logits: Beliefs, given: Given | Problem | None) -> Batch:
         if self._grounder.kb is not self.kb:
@@ -248,9 +252,17 @@ class Reasoner(nn.Module):
             given.grounded.kernels.build()
         return batch, beliefs, given
 
-    def _solver(self, effort: Effort, seed: int) -> Solver:
+    @contextmanager
+    def _solver(self, logits: Beliefs, given: Given | None, effort: Effort) -> Iterator[Solver]:
+        batch, refine = self._batch(logits, given), self.refine
+        batch.refuse_nan()
+        # A network costs more than the guesses that it saves, unless none can be retracted.
+        if effort.search and any(parameter.numel() > 1 for parameter in refine.parameters()):
+            refine = Refine().to(batch.device)
+
         def guide(logits: Tensor, lanes: Grounded) -> Tensor:
-            refined: Tensor = self.refine(logits, PropagatedProblem(self.kb, lanes))
+            refined: Tensor = refine(logits, PropagatedProblem(self.kb, lanes))
             return refined
 
-        return Solver(self._grounder, guide, effort, seed)
+        with full_precision(batch.device):
+            yield Solver(self._grounder, self._compiler, guide, effort, batch)

@@ -86,6 +86,9 @@ class Evidence:
     def _host_logits(self) -> NDArray[np.float64]:
         return self._logits.cpu().double().numpy()
 
+    def bounds(self, assignment: PartialAssignment, samples: Tensor) -> list[float]:
+        return self.costs(assignment, samples).bound.tolist() if self.any else [0.0] * len(samples)
+
     def costs(self, assignment: PartialAssignment, samples: Tensor) -> Costs:
         return Costs(self.atoms, self.regret(samples), assignment)
 
@@ -93,15 +96,13 @@ class Evidence:
 class Costs:
     """The regrets of the values that are still possible, in each of a batch of nodes."""
 
-    def __init__(
-        self, atoms: Atoms, regret: Tensor, assignment: PartialAssignment, base: Tensor | int = 0
-    ) -> None:
+    def __init__(self, atoms: Atoms, regret: Tensor, assignment: PartialAssignment) -> None:
         self._atoms = atoms
         self._blocks = list(
             _by_value(atoms, regret.add(assignment.table[:, : atoms.count], alpha=_BARRED))
         )
         self._least = [block.amin(0) for block in self._blocks]
-        self.bound: Tensor = sum((least.sum(0) for least in self._least), base)  # type: ignore[assignment]
+        self.bound: Tensor = sum(least.sum(0) for least in self._least)  # type: ignore[assignment]
 
     def typical_gap(self) -> Tensor:
         """``[B]``: just under the mean that a possible value costs above its variable's best."""

@@ -15,28 +15,17 @@ from ..ground.grounder import Grounded
 from ..ground.propagation import Propagator
 from ..logic.constraints.cardinality import Cardinality, PartialAssignment
 from .bounds import Evidence
-from .frontier import Aim
-from .nodes import Guess
 
 #: From normalised logits ``[atoms, lanes]`` to better ones. It cannot make an answer wrong.
 Guide = Callable[[Tensor, Grounded], Tensor]
 
 
 class Choice(NamedTuple):
-    """For each lane, as ``[1, lanes]``, the atom to guess, its value, and the belief in that.
-
-    ``more`` has all the guesses of those lanes that make several at once.
-    """
+    """For each lane, as ``[1, lanes]``, the atom to guess, its value, and the belief in that."""
 
     atom: Tensor
     value: Tensor
     belief: Tensor
-    more: dict[int, list[Guess]]
-
-    def guesses(self) -> list[list[Guess]]:
-        columns = (column[0].tolist() for column in (self.atom, self.value, self.belief))
-        firsts = enumerate(zip(*columns, strict=True))
-        return [self.more.get(lane) or [first] for lane, first in firsts]
 
 
 @dataclass(frozen=True)
@@ -50,11 +39,9 @@ class Brancher:
     seed: int
 
     @classmethod
-    def of(
-        cls, grounded: Grounded, logits: Tensor, emptied: Tensor, guide: Guide, seed: int
-    ) -> Brancher:
-        """From the two results of :meth:`Atoms.sanitise`."""
-        roots = grounded.kernels.propagator.start(logits + emptied, grounded.truths)
+    def of(cls, grounded: Grounded, logits: Tensor, guide: Guide, seed: int) -> Brancher:
+        """From logits in which a one-of variable's hard clues are all ``-inf``."""
+        roots = grounded.kernels.propagator.start(logits, grounded.truths)
         return cls(grounded, roots, Evidence.of(grounded, logits), guide, seed)
 
     @property
@@ -77,7 +64,7 @@ class Brancher:
         return self.atoms.map(torch.zeros_like, torch.ones_like, self._noise)
 
     def guess(
-        self, assignment: PartialAssignment, samples: Tensor, aims: Sequence[Aim]
+        self, assignment: PartialAssignment, samples: Tensor, proving: Sequence[bool]
     ) -> tuple[Choice | None, PartialAssignment, list[bool]]:
         """A choice, unless no lane needs one; the likeliest values; and where those are valid."""
         lanes, atoms, evidence = self.grounded.select(samples), self.atoms, self.evidence
@@ -104,14 +91,12 @@ class Brancher:
         logits = atoms.normalise(logits)
         guided = self.guide(logits, lanes)
         rank = self._rank(logits, guided)
-        strides, proving = zip(*aims, strict=True)
         # A one-of variable shows how constrained it is by its values left. An atom cannot.
         if any(proving) and not atoms.all_one_of:
             score = _branching_score(self.propagator.counts, assignment, atoms.count)
             rank.addcmul_(score.mul_(rank.new_tensor(proving)), self._independent)
         atom = rank.clamp_(-1, 2).sub_(needless, alpha=8).max(0, keepdim=True).indices
-        more = self._several(assignment, rank, guided, strides) if max(strides) > 1 else {}
-        return Choice(atom, *self._leaning(guided, atom), more), probe, valid
+        return Choice(atom, *self._leaning(guided, atom)), probe, valid
 
     def _rank(self, logits: Tensor, guided: Tensor) -> Tensor:
         """How readily to guess each atom's likelier side: ``[atoms, lanes]``, about 0 to 1.
@@ -129,31 +114,6 @@ class Brancher:
         logit, one_of = guided.gather(0, atoms), self._independent[atoms, 0] == 0
         belief = torch.where(one_of, logit.exp(), logit.abs().sigmoid()).nan_to_num_(0.5)
         return one_of | (logit > 0), belief.clamp_(1e-6, 1 - 1e-6)
-
-    def _several(
-        self, assignment: PartialAssignment, rank: Tensor, guided: Tensor, strides: Sequence[int]
-    ) -> dict[int, list[Guess]]:
-        """The best guesses of each lane with a long stride, of which no row could bar two."""
-        lanes = [lane for lane, stride in enumerate(strides) if stride > 1]
-        rank, atoms = rank[:, lanes].sort(dim=0, descending=True, stable=True)
-        values, beliefs = self._leaning(guided[:, lanes], atoms)
-        counts, size = self.propagator.counts, self.propagator.size
-        literals = atoms + ~values * size
-        # Places in the order, unlike ranks, are never tied. A needless guess has none.
-        order = torch.arange(len(atoms), 0, -1, dtype=torch.float32, device=atoms.device)
-        places = order[:, None] * (rank > -2)
-        scores = places.new_zeros(2 * size, len(lanes)).scatter_(0, literals, places)
-        breakable = counts.excess(
-            PartialAssignment(assignment.table[..., lanes]).possible()
-        ).sign_()
-        leads = counts.count.T.maximum(counts.count.maximum(scores).mul_(breakable)) <= scores
-        chosen = leads.gather(0, literals) & (places > 0)
-        tables = (table.T.cpu().numpy() for table in (chosen, atoms, values, beliefs))
-        more = {}
-        for lane, kept, *columns in zip(lanes, *tables, strict=True):
-            best = kept.nonzero()[0][: strides[lane]]
-            more[lane] = list(zip(*(column[best].tolist() for column in columns), strict=True))
-        return more
 
 
 def _branching_score(counts: Cardinality, assignment: PartialAssignment, atoms: int) -> Tensor:

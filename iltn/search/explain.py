@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from .branching import Brancher
-from .frontier import Effort, Frontier
-from .nodes import pack
-from .solution import Status
+from .frontier import Effort
+from .solution import Outcomes, Status, Way
+from .solver import Solver
+
+# An answer that search did not find is followed for so many guesses, and then taken whole.
+_MOST_GUESSES = 64
 
 
 class Event(NamedTuple):
@@ -67,7 +70,20 @@ class Explanation:
         return "\n".join([*(f"{head} {', '.join(atoms)}" for head, atoms in lines.items()), ending])
 
 
-def replay(brancher: Brancher, effort: Effort, status: Status, answer: Tensor) -> Explanation:
+def explain(solver: Solver, sample: int) -> Explanation:
+    samples = solver.single(sample)
+    solver.run([samples], lambda _: None)
+    logits, alone = solver.answers.logits[samples[0]], solver.alone.get(samples[0])
+    grounded = solver.ground(samples, logits, alone.refuted if alone else None)
+    _, status, truths = solver.answers.checked(samples)
+    brancher = Brancher.of(grounded, logits, solver.guide, solver.effort.seed)
+    outcome = solver.answers.outcomes.select(samples)
+    return _replay(brancher, solver.effort, Status(status[0]), truths[:, 0], outcome)
+
+
+def _replay(
+    brancher: Brancher, effort: Effort, status: Status, answer: Tensor, outcome: Outcomes
+) -> Explanation:
     """Propagate until nothing moves, guess as search does, and follow ``answer [atoms]``."""
     program, instances = brancher.grounded.program, brancher.grounded.instances
     atoms, assignment = program.atoms, brancher.roots.clone()
@@ -82,8 +98,9 @@ def replay(brancher: Brancher, effort: Effort, status: Status, answer: Tensor) -
             yield Event(step, rule, atoms.name(atom), not negated)
 
     events: list[Event] = []
-    dive = Frontier(0, pack(assignment)[0], atoms.count, brancher.evidence.any, effort)
-    step = 0
+    proving, searched = brancher.evidence.any, outcome.way[0] <= Way.SEARCH
+    may_retract = searched or outcome.retractions[0] > 0
+    step = guesses = 0
     while True:
         step, known = step + 1, len(events)
         for name, rule in rules:
@@ -99,17 +116,14 @@ def replay(brancher: Brancher, effort: Effort, status: Status, answer: Tensor) -
         if status != Status.SOLVED or not open_atoms:
             return Explanation(tuple(events), status)
         samples = torch.zeros(1, dtype=torch.long, device=own.device)
-        choice, _, valid = brancher.guess(assignment, samples, [dive.aim(open_atoms)])
-        if choice is None or valid[0]:
+        choice, _, valid = brancher.guess(assignment, samples, [proving and effort.search])
+        guesses += 1
+        if choice is None or valid[0] or (guesses > _MOST_GUESSES and not searched):
             before = own.clone()
             own[..., 0] = torch.stack([answer, ~answer])
             events += changes(before, step, None)
             continue
-        for atom, value, _ in choice.guesses()[0]:
-            right = bool(answer[atom])
-            own[int(not right), atom] = 1
-            events.append(Event(step, None, atoms.name(atom), right, retracted=right != value))
-            if right != value:
-                dive.dead_end()
-                break
-            dive.guessed += 1
+        atom, right = int(choice.atom), bool(answer[choice.atom])
+        own[int(not right), atom], retracted = 1, bool(may_retract and right != choice.value)
+        events.append(Event(step, None, atoms.name(atom), right, retracted))
+        proving |= retracted

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Sequence
+import time
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from .nodes import BOUND, Guess, Node
+from .nodes import BOUND, Node
 
 # Each dive that ends earns its sample two more at a time, which fills lanes as others finish.
 MOST_DIVES = 128
@@ -17,13 +16,9 @@ DIVE_ATOMS = 1 << 22
 # Past this much memory in open nodes, a sample goes depth first, which needs almost none.
 OPEN_BYTES = 1 << 25
 OPEN_NODES = 1 << 12
-# A run of guesses must be this long before the problem counts as loose enough for several at once.
-SINGLE_GUESSES = 8
-# Even then, guesses are few among the open atoms, since each is blind to the others.
-OPEN_PER_GUESS = 32
-
-#: How many atoms to guess at once, and whether their opposites will need to be searched too.
-Aim = tuple[int, bool]
+#: Starting another solver takes about as long as this many steps, so a smaller limit rules it out.
+HAND_OVER = 100
+_ENDLESS = 1 << 50
 
 
 @dataclass(frozen=True)
@@ -34,20 +29,38 @@ class Effort:
     patience: int = 5_000
     search: bool = True
     guess: bool = True
+    seed: int = 0
+    #: When the call must return, by ``time.perf_counter``.
+    until: float = math.inf
+    #: Search gives up where it would have to guess among more open atoms than this.
+    most_open: float = math.inf
 
-    def __post_init__(self) -> None:
-        if self.budget < 0 or self.patience < 0:
-            raise ValueError(
-                f"budget and patience cannot be negative, got {self.budget} and {self.patience}"
-            )
+    @classmethod
+    def of(
+        cls,
+        seconds: float | None,
+        budget: int | None = None,
+        patience: int | None = None,
+        search: bool = True,
+        guess: bool = True,
+        seed: int = 0,
+    ) -> Effort:
+        """From the options of a call that starts now."""
+        for name, limit in {"seconds": seconds, "budget": budget, "patience": patience}.items():
+            if limit is not None and not limit >= 0:
+                raise ValueError(f"{name} cannot be negative or NaN, got {limit}")
+        usual = (cls.budget, cls.patience) if seconds is None else (_ENDLESS, _ENDLESS)
+        budget, patience = (
+            int(min(default if own is None else own, _ENDLESS))
+            for own, default in zip((budget, patience), usual, strict=True)
+        )
+        until = math.inf if seconds is None else time.perf_counter() + seconds
+        return cls(budget, patience, search, guess, seed, until)
 
-
-class _Trial(NamedTuple):
-    """Several guesses at once, on which propagation has yet to finish, and their opposites."""
-
-    node: Node
-    guesses: Sequence[Guess]
-    opposites: list[Node]
+    @property
+    def hands_over(self) -> bool:
+        """Whether there may be other ways than search."""
+        return self.search and self.guess and self.budget >= HAND_OVER
 
 
 class Frontier:
@@ -68,21 +81,14 @@ class Frontier:
         self.answer, self.least, self.cost = root, math.inf, math.inf
         self.steps, self.retractions = steps, 0
         self.deadline = effort.budget
-        self.ended, self.gave_up = 0, False
-        self.guessed = 0
-        self._trial: _Trial | None = None
-
-    def restarted(self, effort: Effort) -> Frontier:
-        """A search from the root again, that has this one's answer to beat."""
-        again = Frontier(self.sample, self.root, self.atoms, self.weighted, effort, self.steps)
-        again.retractions = self.retractions
-        again.ended = 1
-        if self.cost < math.inf:
-            again.improve(self.answer, self.least, self.cost)
-        return again
+        self.ended, self.has_guessed = 0, False
+        #: The least bound of the nodes that were given up.
+        self._abandoned = math.inf
 
     def take(self) -> list[Node]:
         """The nodes to work on next. There are none once the search is over."""
+        if self._abandoned < math.inf:
+            return []
         nodes, self.dives = self.dives, []
         if self.ended and self.effort.search:
             wanted = min(1 + 2 * self.ended, MOST_DIVES, max(DIVE_ATOMS // self.atoms, 1))
@@ -91,7 +97,7 @@ class Frontier:
                 if node[BOUND] < self.cost:
                     nodes.append(node)
         if nodes and self.steps >= self.deadline:
-            self.gave_up = True
+            self.give_up(min(node[BOUND] for node in nodes))
             return []
         self.steps += len(nodes)
         return nodes
@@ -100,25 +106,16 @@ class Frontier:
         """What propagation found before any guess stands in for an answer, until there is one."""
         if self.answer is self.root and self.cost == math.inf:
             self.answer = signs
-        if self._trial is not None:
-            trial, self._trial = self._trial, None
-            self.guessed += len(trial.guesses)
-            for opposite in trial.opposites:
-                self.keep_open(opposite)
 
-    def branch(self, node: Node, guesses: Sequence[Guess], opposite_bound: float) -> None:
-        """Dive on with the guesses. The opposite of each, after those before it, stays open."""
-        (bound, neg_log_prob, signs, chain), opposites = node, []
-        for atom, value, belief in guesses:
-            doubt = neg_log_prob - math.log1p(-belief)
-            opposites.append((max(opposite_bound, bound), doubt, signs, (atom, not value, chain)))
-            neg_log_prob, chain = neg_log_prob - math.log(belief), (atom, value, chain)
-        self.dives.append((bound, neg_log_prob, signs, chain))
-        if len(guesses) > 1:
-            self._trial = _Trial(node, guesses, opposites)
-        else:
-            self.guessed += 1
-            self.keep_open(opposites[0])
+    def give_up(self, bound: float) -> None:
+        self._abandoned = min(self._abandoned, bound)
+
+    def branch(self, node: Node, atom: int, value: bool, belief: float, opposite: float) -> None:
+        """Dive on with a guess. The other way, whose bound is ``opposite``, stays open."""
+        bound, neg_log_prob, signs, _ = node
+        self.dives.append((bound, neg_log_prob - math.log(belief), signs, (atom, value)))
+        doubt = neg_log_prob - math.log1p(-belief)
+        self.keep_open((max(opposite, bound), doubt, signs, (atom, not value)))
 
     def keep_open(self, node: Node) -> None:
         if node[BOUND] >= self.cost:
@@ -129,12 +126,6 @@ class Frontier:
             self.stack.append(node)
 
     def dead_end(self) -> None:
-        if self._trial is not None:
-            # Guesses that were blind to each other may only have clashed, so half are tried again.
-            (node, guesses, _), self._trial = self._trial, None
-            self.retractions += 1
-            self.branch(node, guesses[: len(guesses) // 2], node[BOUND])
-            return
         self.ended += 1
         self.retractions += (
             self.cost == math.inf and self.effort.search and bool(self.heap or self.stack)
@@ -149,15 +140,12 @@ class Frontier:
         """Whether to commit many atoms at once: only a first dive that can be retracted does."""
         return self.effort.search and not self.ended
 
-    def aim(self, open_atoms: int) -> Aim:
-        """A first dive without evidence needs only some answer, and speeds up as it goes."""
-        if not self.effort.search:  # The only attempt rests on confidence alone.
-            return 1, False
-        if self.weighted or self.ended:
-            return 1, True
-        return max(min(self.guessed - SINGLE_GUESSES, open_atoms // OPEN_PER_GUESS), 1), False
+    @property
+    def is_proving(self) -> bool:
+        """Whether the opposites of its guesses will need to be searched too."""
+        return self.effort.search and (self.weighted or self.ended > 0)
 
     @property
-    def exhausted(self) -> bool:
-        """Whether nothing that is left could beat the answer, or be one."""
-        return not self.gave_up and all(n[BOUND] >= self.cost for n in (*self.heap, *self.stack))
+    def floor(self) -> float:
+        """No answer that is yet to be found costs less."""
+        return min([self._abandoned, *[n[BOUND] for n in (*self.dives, *self.heap, *self.stack)]])

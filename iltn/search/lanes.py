@@ -16,12 +16,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..ground.deadline import check_time
 from ..logic.constraints.cardinality import PartialAssignment
 from ..logic.constraints.literals import Indices, Mask
 from .bounds import ROUNDING, cost_range
 from .branching import Brancher
 from .frontier import DIVE_ATOMS, Frontier
-from .nodes import BOUND, NEG_LOG_PROB, Node, pack, signs_of, unpack
+from .nodes import BOUND, NEG_LOG_PROB, Node, joined, pack, signs_of, unpack
 
 # Passes over the counting rules in one step. Costlier rules join only the last.
 PASSES = 6
@@ -32,8 +33,8 @@ FREE_LANES = 16
 # The share of a bound that holds whatever the rounding.
 _SURE = 1 - ROUNDING
 
-#: A node, with its place among the lanes, its sample's search, and how many atoms it leaves open.
-Lane = tuple[int, Frontier, Node, int]
+#: A node, with its place among the lanes and its sample's search.
+Lane = tuple[int, Frontier, Node]
 
 
 class Lanes:
@@ -61,6 +62,7 @@ class Lanes:
         assignment, samples = roots.clone(), torch.arange(count, device=self._device)
         going, stalled = ~answered, answered.copy()
         for _ in range(budget):
+            check_time()
             broken, moved, known = self._propagate(assignment, samples, []).cpu().numpy()[:3]
             steps += going
             going &= broken == 0
@@ -84,6 +86,7 @@ class Lanes:
         width = max(cells // self._atoms, min(FREE_LANES, DIVE_ATOMS // self._atoms), 1)
         waiting, active = iter(frontiers), deque[Frontier]()
         while True:
+            check_time()
             nodes: list[Node] = []
             owners: list[Frontier] = []
             # The oldest samples go first, which bounds how many hold open nodes.
@@ -104,7 +107,7 @@ class Lanes:
     def _step(self, nodes: list[Node], owners: list[Frontier]) -> None:
         """Propagate at each node. It then is an answer or a dead end, goes on, or branches."""
         samples = as_tensor([owner.sample for owner in owners], self._device)
-        assignment = unpack(list(map(signs_of, nodes)), self._atoms, self._device)
+        assignment = unpack(joined(list(map(signs_of, nodes))), self._device)
         flags = self._propagate(assignment, samples, owners)
         leaping: list[Lane] = []
         guessing: list[Lane] = []
@@ -120,15 +123,15 @@ class Lanes:
                 owner.dives.append(node)
             else:
                 owner.stalled(signs)
-                lane = position, owner, node, self._atoms - int(known)
-                if not owner.effort.guess:
-                    owner.gave_up = True
-                elif gap and owner.leaps:
+                owner.has_guessed = owner.effort.guess
+                if owner.effort.guess and gap and owner.leaps:
                     # Any answer that the leap cuts off costs at least the gap more.
                     owner.keep_open(((bound + gap) * _SURE, old[NEG_LOG_PROB], signs, ()))
-                    leaping.append(lane)
+                    leaping.append((position, owner, node))
+                elif owner.effort.guess and self._atoms - known <= owner.effort.most_open:
+                    guessing.append((position, owner, node))
                 else:
-                    guessing.append(lane)
+                    owner.give_up(node[BOUND])
         if leaping:
             self._leap(leaping, *_narrow(leaping, assignment, samples, flags[-1]))
         if guessing:
@@ -173,16 +176,16 @@ class Lanes:
     ) -> None:
         """First dive: fix the more confident half of the values at once, since most are right."""
         self._evidence.costs(assignment, samples).prune(assignment, gaps)
-        for (_, owner, node, _), signs in zip(lanes, pack(assignment), strict=True):
+        for (_, owner, node), signs in zip(lanes, pack(assignment), strict=True):
             owner.dives.append((node[BOUND], node[NEG_LOG_PROB], signs, ()))
 
     def _branch(self, lanes: list[Lane], assignment: PartialAssignment, samples: Tensor) -> None:
         """Take the likeliest values if they are valid. Else dive on, keeping the other way open."""
-        aims = [owner.aim(open_atoms) for _, owner, _, open_atoms in lanes]
-        choice, probe, valid = self._brancher.guess(assignment, samples, aims)
+        proving = [owner.is_proving for _, owner, _ in lanes]
+        choice, probe, valid = self._brancher.guess(assignment, samples, proving)
         if any(valid):
-            answers = zip(lanes, pack(probe), self._bounds(probe, samples), strict=True)
-            for (_, owner, _, _), signs, cost in itertools.compress(answers, valid):
+            answers = zip(lanes, pack(probe), self._evidence.bounds(probe, samples), strict=True)
+            for (_, owner, _), signs, cost in itertools.compress(answers, valid):
                 owner.ended += 1
                 if self._may_improve(owner, signs, cost):
                     owner.improve(signs, *cost_range(cost))
@@ -191,23 +194,18 @@ class Lanes:
         bounds = [0.0] * len(lanes)
         if self._evidence.any:
             assignment.literals.scatter_(0, choice.value * self._atoms + choice.atom, 1.0)
-            bounds = self._bounds(assignment, samples)
-        rows = zip(lanes, valid, bounds, choice.guesses(), strict=True)
-        for (_, owner, node, _), done, bound, guesses in rows:
+            bounds = self._evidence.bounds(assignment, samples)
+        rows = zip(lanes, valid, bounds, *[column[0].tolist() for column in choice], strict=True)
+        for (_, owner, node), done, bound, atom, value, belief in rows:
             if not (done and self._evidence.likeliest_is_best) and node[BOUND] < owner.cost:
-                owner.branch(node, guesses, bound * _SURE)
-
-    def _bounds(self, assignment: PartialAssignment, samples: Tensor) -> list[float]:
-        if not self._evidence.any:
-            return [0.0] * len(samples)
-        return self._evidence.costs(assignment, samples).bound.tolist()
+                owner.branch(node, atom, value, belief, bound * _SURE)
 
 
 def _narrow(lanes: list[Lane], assignment: PartialAssignment, *columns: Tensor) -> list[Any]:
     """Some lanes of an assignment, and of tensors with one number a lane."""
     if len(lanes) == assignment.table.shape[2]:
         return [assignment, *columns]
-    chosen = as_tensor([position for position, _, _, _ in lanes], assignment.table.device)
+    chosen = as_tensor([position for position, _, _ in lanes], assignment.table.device)
     return [assignment.select(chosen), *(column[chosen] for column in columns)]
 
 

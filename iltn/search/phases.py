@@ -1,102 +1,68 @@
-"""The phases of ``solve``: propagation, search, and search again with a Lagrangian bound."""
+"""Search for a batch: propagation at the roots, and then branch and bound."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 
-from ..logic.constraints.cardinality import PartialAssignment
-from ..logic.constraints.literals import Indices, Mask
+from .bounds import cost_range
 from .branching import Brancher
 from .frontier import Effort, Frontier
-from .lagrangian import Lagrangian
 from .lanes import Lanes, as_tensor
-from .nodes import pack, unpack
-
-# A Lagrangian bound costs about this many steps, so a sample first gets as many without one.
-PLAIN_STEPS = 64
-
-Progress = Callable[[int], object] | None
+from .nodes import joined, pack, rows_of
+from .solution import Outcomes, Way
 
 
-class Outcome(NamedTuple):
-    """Each sample's answer, or what it knows without one, and then ``[B]`` each."""
+def search(brancher: Brancher, efforts: Sequence[Effort], outcomes: Outcomes) -> None:
+    """Search for each sample as far as its effort allows, to beat any answer that it has.
 
-    assignment: PartialAssignment
-    found: Mask
-    exhausted: Mask
-    retractions: Indices
-    steps: Indices
+    ``outcomes`` is brought up to date even if time runs out.
+    """
+    lanes, atoms = Lanes(brancher), brancher.atoms.count
+    roots, answered, steps = lanes.propagate_roots(efforts[0].budget - outcomes.steps[0])
+    outcomes.steps[:] += steps
+    if answered.any():
+        outcomes.answer(answered, rows_of(roots)[answered, :atoms], Way.PROPAGATION)
+    if answered.all():
+        return
+    nodes, known, begun = pack(roots), _known_answers(brancher, outcomes), {}
+    weighted, steps_before = brancher.evidence.weighted, outcomes.steps.tolist()
 
+    def frontiers() -> Iterator[Frontier]:
+        for i in np.flatnonzero(~answered).tolist():
+            begun[i] = Frontier(i, nodes[i], atoms, weighted[i], efforts[i], steps_before[i])
+            if i in known:
+                begun[i].improve(known[i][0], *cost_range(known[i][1]))
+            yield begun[i]
 
-def search(brancher: Brancher, effort: Effort, progress: Progress) -> Outcome:
-    """Run every sample's search to its end."""
-    lanes, roots = Lanes(brancher), brancher.roots.table
-    assignment, found, steps = lanes.propagate_roots(effort.budget)
-    outcome = Outcome(assignment, found, found.copy(), np.zeros_like(steps), steps)
-    if progress is not None and found.any():
-        progress(int(found.sum()))
-    if found.all():
-        return outcome
+    def record(frontier: Frontier) -> tuple[bytes, tuple[float, ...]]:
+        way = Way.SEARCH if frontier.has_guessed else Way.PROPAGATION
+        cost, floor = frontier.cost, frontier.floor
+        gap = cost if cost == math.inf else max(cost - floor, 0)
+        numbers = cost < math.inf, floor >= cost, gap, way, frontier.steps, frontier.retractions
+        return frontier.answer, numbers
 
-    left = np.flatnonzero(~found)
-    columns = as_tensor(left, roots.device) if found.any() else slice(None)
-    starts = zip(
-        left.tolist(),
-        pack(PartialAssignment(assignment.table[..., columns])),
-        steps[left].tolist(),
-        strict=True,
-    )
-    answers, records = {}, {}
-    for frontier in _finished(brancher, lanes, starts, effort):
-        answers[frontier.sample] = frontier.answer
-        records[frontier.sample] = (
-            frontier.cost < math.inf,
-            frontier.exhausted,
-            frontier.retractions,
-            frontier.steps,
-        )
-        if progress is not None:
-            progress(1)
-    for column, values in zip(outcome[1:], np.array(list(records.values())).T, strict=True):
-        column[list(records)] = values
-    answered = unpack([answers[sample] for sample in left.tolist()], roots.shape[1], roots.device)
-    if isinstance(columns, slice):
-        return outcome._replace(assignment=answered)
-    assignment.table[..., columns] = answered.table
-    return outcome
+    records = {}
+    try:
+        for frontier in lanes.run(frontiers()):
+            records[frontier.sample] = record(begun.pop(frontier.sample))
+    finally:
+        if records := records | {sample: record(rest) for sample, rest in begun.items()}:
+            answers, numbers = zip(*records.values(), strict=True)
+            new = Outcomes._make([joined(answers)[:, :atoms], *np.array(numbers).T])
+            outcomes.put(np.array(list(records)), new)
 
 
-def _finished(
-    brancher: Brancher,
-    lanes: Lanes,
-    starts: Iterable[tuple[int, bytes, int]],
-    effort: Effort,
-) -> Iterator[Frontier]:
-    """Each sample's frontier as its search ends, from its number, its node and its steps so far."""
-    weighted, brief, roots = brancher.evidence.weighted, effort, brancher.roots.table
-    program, atoms = brancher.grounded.program, brancher.atoms.count
-    linear = brancher.propagator.size == atoms + program.given
-    if linear and effort.search and effort.guess and effort.budget > PLAIN_STEPS:
-        brief = replace(effort, budget=PLAIN_STEPS)
-    fresh = (
-        Frontier(
-            sample, root, atoms, weighted[sample], brief if weighted[sample] else effort, steps
-        )
-        for sample, root, steps in starts
-    )
-    unproved = []
-    for frontier in lanes.run(fresh):
-        if frontier.effort is not effort and frontier.gave_up:
-            unproved.append(frontier.restarted(effort))
-        else:
-            yield frontier
-    if unproved:
-        samples = as_tensor([frontier.sample for frontier in unproved], roots.device)
-        limits = brancher.propagator.counts
-        priced = Lagrangian(brancher.evidence, limits, roots[..., samples], samples)
-        yield from Lanes(replace(brancher, evidence=priced)).run(unproved)
+def _known_answers(brancher: Brancher, outcomes: Outcomes) -> dict[int, tuple[bytes, float]]:
+    """As nodes, with their costs."""
+    if not len(found := np.flatnonzero(outcomes.found)):
+        return {}
+    samples = as_tensor(found, brancher.roots.table.device)
+    assignment, signs = brancher.roots.select(samples), torch.from_numpy(outcomes.signs[found].T)
+    assignment.table[:, : len(signs)] = torch.stack([signs > 0, signs < 0]).to(samples.device)
+    brancher.propagator.evaluate_gates(assignment)
+    costs = brancher.evidence.bounds(assignment, samples)
+    return dict(zip(found.tolist(), zip(pack(assignment), costs, strict=True), strict=True))

@@ -5,8 +5,12 @@ from __future__ import annotations
 import enum
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+from ..logic.constraints.literals import Indices, Mask
 
 
 class Status(enum.IntEnum):
@@ -18,6 +22,23 @@ class Status(enum.IntEnum):
     """It is proved that nothing obeys the rules and the hard clues."""
     OUT_OF_BUDGET = 2
     """Neither: the search ran out of steps, or was not allowed to guess or retract."""
+
+
+class Way(enum.IntEnum):
+    """What settled a sample, or else last worked on it."""
+
+    PROPAGATION = 0
+    """No guess was needed."""
+    SEARCH = 1
+    """Batched branch and bound."""
+    CIRCUIT = 2
+    """Dynamic programming: the exact circuit, or a plug-in's own, such as Viterbi's algorithm."""
+    SAT = 3
+    """A solver of python-sat."""
+    HIGHS = 4
+    """The linear or integer programming of HiGHS."""
+    START = 5
+    """The answer is the one that was passed as ``start``."""
 
 
 class Solution(NamedTuple):
@@ -41,6 +62,10 @@ class Solution(NamedTuple):
     """How much of the budget was spent."""
     logits: Any
     """The input, made infinite where the answer, or deduction alone, decides an atom."""
+    gap: Tensor
+    """At most how much more the best answer scores: 0 if ``optimal``, and infinite if unsolved."""
+    way: Tensor
+    """A :class:`Way`, as an integer."""
 
     @property
     def truths(self) -> Any:
@@ -54,3 +79,36 @@ def _as_truths(answer: Tensor, logits: Tensor) -> Tensor:
     if answer.dtype == torch.bool:
         return answer
     return answer[..., None] == torch.arange(logits.shape[-1], device=answer.device)
+
+
+class Outcomes(NamedTuple):
+    """Where some samples stand, on the host."""
+
+    #: ``[B, atoms]``: the answer, or what is known without one. 1 is true, -1 false, and 0 open.
+    signs: NDArray[np.int8]
+    found: Mask
+    #: Whether the answer is proved best, or it is proved that there is none.
+    settled: Mask
+    gap: NDArray[np.float64]
+    way: Indices
+    steps: Indices
+    retractions: Indices
+
+    @classmethod
+    def blank(cls, samples: int, atoms: int) -> Outcomes:
+        flags, counts = np.zeros((2, samples), dtype=bool), np.zeros((3, samples), dtype=np.int64)
+        signs, gap = np.zeros((samples, atoms), dtype=np.int8), np.full(samples, np.inf)
+        return cls._make([signs, *flags, gap, *counts])
+
+    def select(self, samples: slice | Indices | Mask) -> Outcomes:
+        """A view for a slice, and otherwise a copy."""
+        return Outcomes._make(column[samples] for column in self)
+
+    def put(self, samples: slice | Indices | Mask, new: Outcomes) -> None:
+        for column, values in zip(self, new, strict=True):
+            column[samples] = values
+
+    def answer(self, samples: Indices | Mask, signs: NDArray[np.int8], way: Way) -> None:
+        """Record answers that are proved best."""
+        self.signs[samples], self.gap[samples], self.way[samples] = signs, 0, way
+        self.found[samples] = self.settled[samples] = True

@@ -1,216 +1,255 @@
-"""Run search over a batch, a part at a time, and check each answer."""
+"""Choosing the way for each sample: first those that take a batch at once, then one at a time.
+
+The choice rests on a sample's own program, logits and progress, so its batch cannot change which
+of several equal answers it gets. Any other shortcut counts only where there is no tie.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..exact.compiler import Compiler
 from ..ground.batch import Batch
-from ..ground.givens import Givens
+from ..ground.deadline import at_most, check_time, seconds_left
 from ..ground.grounder import Grounded, Grounder, Options
-from ..ground.propagation import restricted
-from ..logic import Constraint, KnowledgeBase
-from ..logic.constraints.literals import Mask
+from ..logic.constraints.literals import Indices, Mask
+from . import narrow
+from .answers import Answers, decided
 from .branching import Brancher, Guide
-from .explain import Explanation, replay
 from .frontier import Effort
-from .phases import Progress, search
-from .solution import Solution, Status
+from .native import Sample
+from .part import Part
+from .phases import search
+from .solution import Outcomes, Solution
 
-# A part of the batch has at most this many samples and atoms, so memory does not grow with it.
-PART_SAMPLES, PART_ATOMS = 1 << 11, 1 << 21
-DEVICE_PARTS = 16
+# Search goes on for about as long as a solver would take to start: so many steps, or steps times
+# atoms. It gets more where the next way is slower, which is for the best answer or for a factor.
+BRIEF_STEPS, BRIEF_CELLS, SLOWER = 32, 1 << 13, 8
+# Among more open atoms than this, one dive is already longer than that.
+MOST_OPEN = 1 << 10
+# With no clue to propagate, only a problem this small is searched, as it may be one of many.
+MOST_BLANK = 64
+# Grounding again for so many kinds of facts is quicker than a shortcut for all.
+FEW_GROUPS = 4
+# Under a deadline, a shorter turn would be spent in starting.
+_SHORTEST_TURN = 0.1
+# The rest of the time is for the exact check.
+_WORKING_SHARE = 0.9
 
-Samples = slice | Tensor
 
-
-@dataclass(frozen=True)
 class Solver:
-    """Solves batches for one knowledge base. ``guide`` only orders the guesses."""
+    """One call of ``solve``. ``guide`` only orders the guesses."""
 
-    grounder: Grounder
-    guide: Guide
-    effort: Effort
-    seed: int
+    def __init__(
+        self, grounder: Grounder, compiler: Compiler, guide: Guide, effort: Effort, batch: Batch
+    ) -> None:
+        self._grounder, self._compiler, self._batch = grounder, compiler, batch
+        self.guide, self.effort, self.answers = guide, effort, Answers(grounder.kb, batch)
+        self._outcomes = self.answers.outcomes
+        self._weighted = np.zeros(batch.size, dtype=bool)
+        #: The samples that are left to be solved one at a time.
+        self.alone: dict[int, Sample] = {}
 
-    def solve(self, batch: Batch, progress: Progress) -> Solution:
-        # Joining the parts, outside this mode, gives tensors that training can use.
+    def solve(self, start: Any, progress: Callable[[int], object] | None) -> Solution:
+        reported = 0
+
+        def report(count: int) -> None:
+            nonlocal reported
+            reported += count
+            if progress is not None and count:
+                progress(count)
+
         with torch.inference_mode():
-            found = [part for span in _spans(batch) for part in self._parts(batch, span, progress)]
-        places, parts = zip(*found, strict=True)
-        order = None
-        if any(isinstance(samples, Tensor) for samples in places):
-            everyone = torch.arange(batch.size, device=batch.device)
-            order = torch.cat([everyone[samples] for samples in places]).argsort()
+            if start is not None:
+                self.answers.start_from(start)
+            with at_most(_WORKING_SHARE * (self.effort.until - time.perf_counter())):
+                self.run(self.answers.spans(), report)
+        report(self._batch.size - reported)
+        return self.answers.solution()
 
-        def joined(columns: tuple[Tensor, ...]) -> Tensor:
-            return torch.cat(columns) if order is None else torch.cat(columns)[order]
+    def part(self, samples: Indices, **options: bool) -> Part:
+        logits = self._batch.logits(self.answers.index(samples))
+        grounded = self.ground(samples, logits, None, **options)
+        return Part(samples, decided(self._batch.atoms, logits, grounded.padding), grounded)
 
-        def by_name(named: tuple[dict[str, Tensor], ...]) -> object:
-            return batch.restore({n: joined(tuple(part[n] for part in named)) for n in named[0]})
+    def single(self, sample: int) -> Indices:
+        size = self._batch.size
+        if not -size <= sample < size:
+            raise IndexError(f"there is no sample {sample} in a batch of {size}")
+        return np.array([sample % size])
 
-        answers, *columns, logits = zip(*parts, strict=True)
-        flags = [batch.unflatten(joined(column)) for column in columns]
-        return Solution._make([by_name(answers), *flags, by_name(logits)])
-
-    def explain(self, batch: Batch, sample: int) -> Explanation:
-        if not -batch.size <= sample < batch.size:
-            raise IndexError(f"there is no sample {sample} in a batch of {batch.size}")
-        samples = slice(sample % batch.size, sample % batch.size + 1)
-        logits = batch.logits(samples)
-        grounded = self._ground(batch, samples, logits)
-        solution, brancher = self._solve(batch, grounded, logits, None, forget=False)
-        answer = batch.atoms.likeliest(batch.atoms.pack(solution.logits))[:, 0]
-        return replay(brancher, self.effort, Status(int(solution.status)), answer)
-
-    def _ground(self, batch: Batch, samples: Samples, logits: Tensor) -> Grounded:
-        options = Options(crisp=True, lazy=self.effort.guess)
-        return self.grounder.ground(batch.atoms, batch.given.select(samples), logits, options)
-
-    def _parts(
-        self, batch: Batch, samples: Samples, progress: Progress
-    ) -> Iterator[tuple[Samples, Solution]]:
-        """Solve together those of the samples that would each get the same program alone."""
-        logits = batch.logits(samples)
-        grounded = self._ground(batch, samples, logits)
-        if (solution := self._without_search(batch, grounded, logits)) is not None:
-            if solution.solved.all():
-                if progress is not None:
-                    progress(logits.shape[1])
-                yield samples, solution
-                return
-            if solution.solved.any():
-                places = torch.arange(batch.size, device=batch.device)[samples]
-                for alike in (solution.solved, ~solution.solved):
-                    yield from self._parts(batch, places[alike], progress)
-                return
-        program, kinds = grounded.program, torch.zeros(1)
-        if program.partial:  # Which instances it gets depends on the answers that are tried.
-            kinds = torch.arange(logits.shape[1], device="cpu")
-        elif program.given and not grounded.kernels.propagator.only_counts:
-            # A given literal in a count changes no step of search. One in a gate may.
-            kinds = grounded.truths.cpu().unique(dim=1, return_inverse=True)[1]
-        if not kinds.any():
-            yield samples, self._solve(batch, grounded, logits, progress)[0]
+    def run(self, spans: Iterable[Indices], progress: Callable[[int], object]) -> None:
+        for samples in spans:
+            check_time()
+            part, before = self.part(samples), len(self.alone)
+            self.answers.logits[samples[0]] = part.logits
+            self._route(part)
+            progress(len(samples) - len(self.alone) + before)
+        if seconds_left() == np.inf:
+            for sample in self.alone.values():
+                sample.run()
+                progress(1)
             return
-        places = torch.arange(batch.size, device=batch.device)[samples]
-        ordered = places[kinds.argsort(stable=True).to(batch.device)]
-        for alike in ordered.split(kinds.bincount().tolist()):
-            yield from self._parts(batch, alike, progress)
+        # Easy samples finish in the first quarter. Then any answer comes before a better one.
+        for best, share in ((True, 0.25), (False, 1), (True, 1), (True, 1)):
+            left = [one for one in self.alone.values() if one.wants(best, share < 1)]
+            with at_most(share * seconds_left()):
+                for done, sample in enumerate(left):
+                    check_time()
+                    with at_most(max(seconds_left() / (len(left) - done), _SHORTEST_TURN)):
+                        sample.run(best)
+                    progress(int(sample.outcome.settled[0]))
 
-    def _without_search(self, batch: Batch, grounded: Grounded, logits: Tensor) -> Solution | None:
-        """The best answer under one factor alone. Where it obeys every rule, it is the best."""
-        kb, atoms, factors = self.grounder.kb, batch.atoms, grounded.program.factors
-        able = [name for name, own in factors.items() if type(own).best is not Constraint.best]
-        if kb.costs or not (able and self.effort.guess and self.effort.search):
-            return None
-        if grounded.padding is not None and not logits.sum().isfinite():
-            logits = torch.where(grounded.padding, logits.nan_to_num(0.0), logits)
-        evidence, emptied = atoms.sanitise(logits)
-        evidence, factor = evidence + emptied, factors[able[0]]
-        best = factor.best(atoms.view(evidence, factor.signature), grounded.instances[able[0]])
-        if best is None:
-            return None
-        whole = best.numel() == evidence.numel()
-        truths = (
-            torch.empty_like(evidence, dtype=torch.bool) if whole else atoms.likeliest(evidence)
-        )
-        atoms.view(truths, factor.signature).copy_(best)
-        tables = atoms.unpack(truths)
-        solved = kb.holds(**tables, **grounded.given.groundings)
-        solved = solved & ~(truths & (evidence == -torch.inf)).any(0)
-        status = torch.where(solved, Status.SOLVED.value, Status.OUT_OF_BUDGET.value)
-        decided = atoms.unpack((truths.to(batch.dtype) - 0.5) * torch.inf)
-        none = torch.zeros_like(status)
-        return Solution(atoms.answer(truths), solved, status, solved, none, none, decided)
+    def ground(
+        self, samples: Indices, like: Tensor, refuted: Mask | None = None, **options: bool
+    ) -> Grounded:
+        given = self._batch.given.select(self.answers.index(samples))
+        how = Options(crisp=True, lazy=self.effort.guess, **options)
+        return self._grounder.ground(self._batch.atoms, given, like, how, refuted)
 
-    def _solve(
-        self,
-        batch: Batch,
-        grounded: Grounded,
-        logits: Tensor,
-        progress: Progress,
-        forget: bool = True,
-    ) -> tuple[Solution, Brancher]:
-        """Search; if some rule is only partly grounded, ground what the answer breaks and repeat.
+    def sample(self, part: Part, place: int) -> Sample:
+        samples, logits = part.samples[place : place + 1], part.logits[:, place : place + 1]
+        program, weighted = part.grounded.program, self._weighted[samples[0]]
 
-        An answer that is best under some of the ground rules, and obeys them all, is best. With
-        ``forget``, what is proved becomes a hard clue, and the rules that proved it are dropped.
-        """
-        atoms = batch.atoms
-        evidence, emptied = atoms.sanitise(_with_padding_decided(grounded, logits))
-        refuted = np.zeros((atoms.count, 2), dtype=bool)
-        while True:
-            brancher = Brancher.of(grounded, evidence, emptied, self.guide, self.seed)
-            lazy = bool(grounded.program.partial)
-            solution, found = self._search(
-                batch, brancher, evidence + emptied, None if lazy else progress
+        def ground(decompose: bool, refuted: Mask | None) -> Grounded:
+            if refuted is not None or program.given or (decompose and program.factors):
+                return self.ground(samples, logits, refuted, decompose=decompose)
+            if len(part.samples) == 1:
+                return part.grounded
+            return part.grounded.select(torch.tensor([place], device=logits.device))
+
+        holds = partial(self.answers.holds, samples)
+        outcome = self._outcomes.select(slice(samples[0], samples[0] + 1))
+        return Sample(ground, holds, logits, outcome, self.effort, self.guide, weighted)
+
+    def _route(self, part: Part) -> None:
+        outcomes, effort, program = self._outcomes, self.effort, part.grounded.program
+        self._weighted[part.samples] = weighted = part.weighted()
+        started = part.samples[outcomes.found[part.samples] & ~weighted]
+        outcomes.settled[started], outcomes.gap[started] = True, 0
+        if effort.hands_over and (quick := narrow.by_plugin(part)) is not None:
+            self._accept(part, quick, self.answers.check(part.samples, quick))
+        if (rest := self._unsettled(part)) is None:
+            return
+        part = rest
+        if program.partial and self._batch.given.batched and len(part.samples) > 1:
+            for sample in part.samples[:, None]:  # Its own facts may leave a rule small.
+                self._route(self.part(sample))
+            return
+        # A given literal in a count changes no step of search. One in a gate may.
+        differs = program.given and len(part.samples) > 1
+        if differs and not part.grounded.kernels.propagator.only_counts:
+            return self._route_by_facts(part)
+        if not program.partial:
+            self._together(part)
+        if effort.hands_over or program.partial:
+            for place in np.flatnonzero(~outcomes.settled[part.samples]).tolist():
+                self.alone[part.samples[place]] = self.sample(part, place)
+
+    def _together(self, part: Part) -> None:
+        """The circuit where search has much to do, then a brief search, and then the circuit."""
+        if not self.effort.hands_over:
+            return self._search(part)
+        program, weighted = part.grounded.program, self._weighted[part.samples]
+        has_facts, atoms = bool(self._batch.given.everything), program.atoms.count
+        searched, compiled = np.ones_like(weighted), np.zeros_like(weighted)
+        if weighted.any() and (program.given or not narrow.is_plainly_wide(part.grounded)):
+            contested = weighted & narrow.is_contested(part)
+            # Rules without facts come again in other calls, which repays compiling them.
+            if not has_facts or atoms > MOST_OPEN:
+                compiled = contested
+                self._by_circuit(part.select(contested))
+            elif contested.sum() > FEW_GROUPS:
+                self._by_circuit_without_ties(part.select(contested))
+        else:
+            compiled = weighted
+        if not (weighted.all() or program.factors or (has_facts and atoms <= MOST_BLANK)):
+            searched = weighted | part.logits.isinf().any(0).cpu().numpy()
+        if rest := self._unsettled(part, searched):
+            self._search(rest)
+        if rest := self._unsettled(part, weighted & ~compiled):
+            self._by_circuit(rest)
+
+    def _route_by_facts(self, part: Part) -> None:
+        """Settle together what has no tie, and give the others the program they would get alone."""
+        weighted = self._weighted[part.samples]
+        if self.effort.hands_over and len(part.groups()) > FEW_GROUPS:
+            if rest := self._unsettled(part, ~weighted):
+                self._accept(rest, self._searched(rest, guess=False))
+            if rest := self._unsettled(part, weighted):
+                self._by_circuit_without_ties(rest.select(narrow.is_contested(rest)))
+            if rest := self._unsettled(part, weighted):
+                self._accept(rest, rest.without_ties(self._searched))
+        self._regrouped(part, self._route)
+
+    def _regrouped(self, part: Part, solve: Callable[[Part], None]) -> None:
+        if rest := self._unsettled(part):
+            groups = rest.groups()
+            # A device that the host may not look at keeps given atoms even where samples agree.
+            for group in (
+                np.arange(len(rest.samples))[:, None]
+                if len(groups) == 1 and rest is part
+                else groups
+            ):
+                alike = rest.select(group)
+                solve(alike._replace(grounded=self.ground(alike.samples, alike.logits)))
+
+    def _by_circuit(self, part: Part) -> None:
+        if not len(part.samples):
+            return
+        if part.grounded.program.factors:
+            part = part._replace(grounded=self.ground(part.samples, part.logits, decompose=True))
+        if part.grounded.program.given and len(part.samples) > 1:
+            self._by_circuit_without_ties(part)
+            self._regrouped(part, self._by_circuit)
+        elif not narrow.is_plainly_wide(part.grounded):
+            self._accept(part, narrow.by_circuit(self._compiler, part))
+
+    def _by_circuit_without_ties(self, part: Part) -> None:
+        if not len(part.samples) or narrow.is_plainly_wide(part.grounded):
+            return
+        # A program for any lengths or bounds serves later batches too. One for any graph is wide.
+        general = self._batch.given.entries_a_sample <= len(part.logits)
+        grounded = self.ground(part.samples, part.logits, decompose=True, general=general)
+        if not grounded.program.partial:
+            solve = partial(narrow.by_circuit, self._compiler)
+            self._accept(part, part._replace(grounded=grounded).without_ties(solve))
+
+    def _search(self, part: Part) -> None:
+        outcomes = self._outcomes.select(part.samples)
+        try:
+            self._searched(part, outcomes)
+        finally:
+            self._outcomes.put(part.samples, outcomes)
+
+    def _searched(self, part: Part, outcomes: Outcomes | None = None, **more: bool) -> Outcomes:
+        effort, outcomes = replace(self.effort, **more), outcomes or part.blank()
+        brancher = Brancher.of(part.grounded, part.logits, self.guide, effort.seed)
+        efforts = [effort] * 2
+        if self.effort.hands_over:
+            program, steps = (
+                part.grounded.program,
+                max(BRIEF_STEPS, BRIEF_CELLS // len(part.logits)),
             )
-            if not lazy:
-                return solution, brancher
-            answer = atoms.likeliest(atoms.pack(solution.logits)).cpu().numpy()
-            failed = np.concatenate([~answer, answer], 1)
-            if not found.any() or solution.solved.all() or (failed <= refuted).all():
-                if progress is not None:
-                    progress(1)
-                return solution, brancher
-            refuted |= failed
-            if forget:
-                evidence = _with_consequences(brancher, evidence)
-            proved = torch.cat([evidence == torch.inf, evidence == -torch.inf], 1).cpu().numpy()
-            options, wanted = Options(crisp=True, lazy=True), (refuted & ~proved).ravel()
-            grounded = self.grounder.ground(atoms, grounded.given, evidence, options, wanted)
+            limits = steps * (SLOWER if program.factors else 1), steps * SLOWER
+            efforts = [
+                replace(effort, budget=min(effort.budget, n), most_open=MOST_OPEN) for n in limits
+            ]
+        search(brancher, [efforts[weighted] for weighted in brancher.evidence.weighted], outcomes)
+        return outcomes
 
-    def _search(
-        self, batch: Batch, brancher: Brancher, logits: Tensor, progress: Progress
-    ) -> tuple[Solution, Mask]:
-        """The checked solution, and the samples for which search gave an answer."""
-        assignment, found, exhausted, retractions, steps = search(brancher, self.effort, progress)
-        logits = restricted(batch.atoms, logits, assignment)
-        answer, valid = checked_answer(self.grounder.kb, batch, logits, brancher.grounded.given)
-        solved = found & valid.cpu().numpy()
-        unsolved = np.where(
-            exhausted & ~found, Status.NO_SOLUTION.value, Status.OUT_OF_BUDGET.value
-        )
-        status = np.where(solved, Status.SOLVED.value, unsolved)
-        columns = solved, status, solved & exhausted, retractions, steps
-        tensors = [torch.from_numpy(column).to(logits.device) for column in columns]
-        beliefs = batch.atoms.unpack(logits.to(batch.dtype))
-        return Solution._make([answer, *tensors, beliefs]), found
+    def _accept(self, part: Part, outcomes: Outcomes, valid: Mask | bool = True) -> None:
+        settled = outcomes.settled & valid
+        self._outcomes.put(part.samples[settled], outcomes.select(settled))
 
-
-def checked_answer(
-    kb: KnowledgeBase, batch: Batch, logits: Tensor, given: Givens
-) -> tuple[dict[str, Tensor], Tensor]:
-    """Each variable's likeliest value, and the knowledge base's own verdict ``[B]`` on them."""
-    truths = batch.atoms.likeliest(logits)
-    valid = kb.holds(**batch.atoms.unpack(truths), **given.groundings)
-    return batch.atoms.answer(truths), valid.expand(logits.shape[1])
-
-
-def _with_consequences(brancher: Brancher, logits: Tensor) -> Tensor:
-    """One sample's logits, with a hard clue for all that unit propagation proves."""
-    grounded, assignment = brancher.grounded, brancher.roots.clone()
-    grounded.kernels.propagator.propagate_fully(assignment, grounded.instances)
-    return torch.where(
-        logits.isinf(), logits, restricted(grounded.program.atoms, logits, assignment)
-    )
-
-
-def _with_padding_decided(grounded: Grounded, logits: Tensor) -> Tensor:
-    """The logits with a hard clue for the likeliest value of each variable that no rule reads."""
-    if grounded.padding is None:
-        return logits
-    likeliest = grounded.program.atoms.likeliest(logits.nan_to_num(0.0))
-    return torch.where(grounded.padding, torch.where(likeliest, torch.inf, -torch.inf), logits)
-
-
-def _spans(batch: Batch) -> Iterator[slice]:
-    size = max(min(PART_SAMPLES, PART_ATOMS // batch.atoms.count), 1)
-    if batch.device.type != "cpu":
-        size *= DEVICE_PARTS
-    return (slice(start, start + size) for start in range(0, max(batch.size, 1), size))
+    def _unsettled(self, part: Part, among: Mask | bool = True) -> Part | None:
+        chosen = ~self._outcomes.settled[part.samples] & among
+        return part.select(chosen) if chosen.any() else None

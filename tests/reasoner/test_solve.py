@@ -9,7 +9,7 @@ from pysat.solvers import Cadical153
 
 import iltn
 from iltn import Status
-from iltn.search import frontier, solver
+from iltn.search import answers, frontier
 from tests.oracles import (
     EASY,
     HARD,
@@ -68,8 +68,7 @@ def test_the_exact_check_overrules_a_plugin_that_misleads_search():
     assert iltn.Reasoner(kb).solve(torch.tensor([[-1.0], [1.0]])).solved.tolist() == [False, True]
 
 
-def test_without_search_exactly_the_samples_with_no_retraction_are_solved(monkeypatch):
-    monkeypatch.setattr(frontier, "SINGLE_GUESSES", math.inf)
+def test_without_search_exactly_the_samples_with_no_retraction_are_solved():
     logits = clue_logits(torch.cat([PUZZLES, blanked(random_sudokus(30), 0.3)]), 9)
     assert torch.equal(
         SUDOKU.solve(logits, search=False).solved, SUDOKU.solve(logits).retractions == 0
@@ -77,11 +76,7 @@ def test_without_search_exactly_the_samples_with_no_retraction_are_solved(monkey
 
 
 @pytest.mark.parametrize("seed", range(12))
-@pytest.mark.parametrize("hasty", [False, True])
-def test_satisfiability_agrees_with_a_sat_solver(seed, hasty, monkeypatch):
-    if hasty:
-        monkeypatch.setattr(frontier, "SINGLE_GUESSES", -5)
-        monkeypatch.setattr(frontier, "OPEN_PER_GUESS", 1)
+def test_satisfiability_agrees_with_a_sat_solver(seed):
     clauses = random_clauses(random.Random(seed), 30, 132)
     solution = iltn.Reasoner(iltn.kb.clauses(clauses, 30)).solve(torch.zeros(30))
     with Cadical153(bootstrap_with=clauses) as solver:
@@ -138,7 +133,7 @@ def test_a_sample_gets_the_answer_that_it_would_get_alone(monkeypatch, options):
     logits[-1, 0, 1] = logits[-2, 0, 2] = clue_logits(torch.tensor(1), 9)
     together = SUDOKU.solve(logits, **options)
     for samples in (1, 5):
-        monkeypatch.setattr(solver, "PART_SAMPLES", samples)
+        monkeypatch.setattr(answers, "PART_SAMPLES", samples)
         torch.testing.assert_close(SUDOKU.solve(logits, **options), together, rtol=0, atol=0)
 
 

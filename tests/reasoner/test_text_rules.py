@@ -8,7 +8,7 @@ import torch
 
 import iltn
 from iltn.ground import formulas as ground_formulas
-from iltn.search import phases
+from iltn.search import solver
 from tests.oracles import HARD, assignments, clue_logits, read_grid
 
 SIZE = 3
@@ -53,7 +53,7 @@ def random_formula(rng, bound, depth):
 @pytest.mark.parametrize("seed", range(120))
 def test_random_rules_give_the_most_probable_model(seed, monkeypatch):
     if seed % 4 < 2:
-        monkeypatch.setattr(phases, "PLAIN_STEPS", 0)
+        monkeypatch.setattr(solver, "SLOWER", 0)
     if seed % 3 == 0:
         monkeypatch.setattr(ground_formulas, "EAGER_INSTANCES", 0)
         monkeypatch.setattr(ground_formulas, "EAGER_INSTANCES_PER_ATOM", 0)

@@ -64,6 +64,10 @@ def from_dimacs(numbers: Indices) -> Literals:
     return 2 * (abs(numbers) - 1) + (numbers < 0)
 
 
+def to_dimacs(literals: Literals) -> Indices:
+    return ((literals >> 1) + 1) * (1 - 2 * (literals & 1))
+
+
 def run_starts(lengths: Indices) -> Indices:
     """Where each of some consecutive runs starts."""
     return np.cumsum(lengths) - lengths
