@@ -109,8 +109,16 @@ def draw(shifts: Tensor, broken: list[tuple[int, int]]) -> Figure:
     people, days = shifts.shape
     figure = Figure(figsize=(max(2 + 0.3 * days, 6), 1.5 + 0.25 * people), layout="constrained")
     axes = figure.subplots()
-    colours = {"cmap": ListedColormap(_COLOURS), "vmin": OFF, "vmax": NIGHT, "edgecolors": "white"}
-    axes.pcolormesh(range(days), range(people), shifts.numpy(), **colours)
+    colours = ListedColormap(_COLOURS)
+    axes.pcolormesh(
+        range(days),
+        range(people),
+        shifts.numpy(),
+        cmap=colours,
+        vmin=OFF,
+        vmax=NIGHT,
+        edgecolors="white",
+    )
     crosses = axes.scatter(
         [day for _, day in broken],
         [n for n, _ in broken],

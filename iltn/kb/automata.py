@@ -272,7 +272,8 @@ def _read_moves(
 ) -> tuple[int, dict[tuple[Hashable, int], Hashable]]:
     """How many values there are, and the next state for each state and value."""
     names = [] if isinstance(values, int) else list(values)
-    count, numbers = values if isinstance(values, int) else len(names), {}
+    count = values if isinstance(values, int) else len(names)
+    numbers: dict[str, int] = {}
     for place, name in enumerate(names):
         if numbers.setdefault(name, place) != place:
             raise ValueError(f"two values are called {name!r}")
