@@ -10,6 +10,7 @@ from ..ground.batch import Batch, Beliefs
 from ..ground.givens import Given
 from ..ground.grounder import Grounded, Grounder, Options
 from ..logic import Constraint, KnowledgeBase
+from ..logic.devices import tied_to
 from ..logic.modes import host_may_look
 from .budget import MOST_EDGES, TooWideError
 from .circuit import Circuit
@@ -71,7 +72,8 @@ class Exact(nn.Module):
         """
         batch = self._grounder.batch(logits, given)
         batch.refuse_nan()
-        rows, prepare = batch.logits(), self._prepare
+        rows = tied_to([self.kb.learned_weights, self.kb.learned_costs], batch.logits())
+        prepare = self._prepare
         if batch.given.everything and torch.compiler.is_compiling():
             prepare = torch.compiler.disable(prepare)  # Grounding facts is work for the host.
         circuit, grounded = prepare(batch, rows)

@@ -178,7 +178,9 @@ def _route(circuit: Circuit, device: torch.device) -> Route:
         for values in circuit.variables:
             slots[values] = len(initial)
             initial.append(values[0])
-        return Route(steps, *map(tensor, (slots, first_edges, fan_ins, np.array([*initial, ZERO]))))
+        initial.append(ZERO)
+        initial[slots[circuit.root]] = circuit.root  # It is a leaf if the rules leave one value.
+        return Route(steps, *map(tensor, (slots, first_edges, fan_ins, np.array(initial))))
 
     return circuit.on(device, "route", build)
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
 from torch.nn.functional import pad
 
 from ..logic.algebra.semiring import LOG, PROBABILITY, Semiring, safe_log
+from ..logic.devices import widest
 from ..logic.modes import KeepsConstants, looking_is_free
 
 # Between two rescalings, weights start above this and shrink by at most this factor. The square
@@ -24,6 +26,8 @@ _MOST_UNSCALED_STEPS = 32
 _ENTRIES_PER_EDGE = 512
 # Limits on the entries that multiplying by halves, and Viterbi's algorithm, hold at once.
 _MOST_PRODUCTS, _MOST_WAYS = 1 << 27, 1 << 24
+# On the scale of `_whole`, less than any sum of floats.
+_BARRED = -(1 << 2200)
 
 
 class Chain(KeepsConstants):
@@ -82,9 +86,34 @@ class Chain(KeepsConstants):
         if self.incoming is None:
             return None
         samples = max(_MOST_WAYS // (logs.shape[1] * self.incoming[0].numel()), 1)
-        return torch.cat([self._viterbi(part, *self.incoming) for part in logs.split(samples)])
+        return torch.cat([self._best(part, *self.incoming) for part in logs.split(samples)])
 
-    def _viterbi(self, logs: Tensor, sources: Tensor, values: Tensor) -> Tensor:
+    def _best(self, logs: Tensor, sources: Tensor, values: Tensor) -> Tensor:
+        """In floats, and again in whole numbers for the samples whose sums may have rounded."""
+        wide = widest(logs)
+        path, score = self._viterbi(wide - wide.amax(2, keepdim=True).nan_to_num(), sources, values)
+        # Sums near the best score are exact if every term is a multiple of this power of two.
+        unit = (score.abs().log2().ceil() + 1).exp2() * torch.finfo(wide.dtype).eps
+        rounds = (logs.float() / unit[:, None, None]).frac_().nan_to_num_(0).flatten(1).any(1)
+        for sample in (rounds & score.isfinite()).nonzero()[:, 0].tolist():
+            path[sample] = path.new_tensor(self._exactly(logs[sample].tolist(), sources, values))
+        return path
+
+    def _exactly(self, logs: list[list[float]], sources: Tensor, values: Tensor) -> list[int]:
+        """Viterbi's algorithm on one sample, in Python's integers."""
+        origin, value = sources.cpu().numpy(), values.cpu().numpy()
+        best, taken = np.array([0] + [_BARRED] * (len(origin) - 1), dtype=object), []
+        for row in logs:
+            ways = best[origin] + np.array([*map(_whole, row), _BARRED], dtype=object)[value]
+            taken.append(ways.argmax(1))
+            best = ways[np.arange(len(ways)), taken[-1]]
+        state, path = max(self.accepting.nonzero()[:, 0].tolist(), key=best.__getitem__), []
+        for edges in reversed(taken):
+            path.append(int(value[state, edges[state]]))
+            state = origin[state, edges[state]]
+        return path[::-1]
+
+    def _viterbi(self, logs: Tensor, sources: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         (batch, positions, symbols), (states, width) = logs.shape, sources.shape
         by_value = pad(rearrange(logs, "b t v -> t v b"), (0, 0, 0, 1), value=-math.inf)
         ways = by_value.contiguous().index_select(1, values.flatten().remainder(symbols + 1))
@@ -94,13 +123,13 @@ class Chain(KeepsConstants):
             flat += best.index_select(0, source)
             best = step.amax(1)
         # Finding the best edge only for the state on the path is much quicker than for all.
-        state = best.masked_fill(~self.accepting[:, None], -math.inf).max(0).indices
+        score, state = best.masked_fill(~self.accepting[:, None], -math.inf).max(0)
         taken = []
         for step in reversed(steps):
             edge = step.gather(0, state.expand(1, width, batch)).argmax(1)
             taken.append(edge.add_(state, alpha=width))
             state = source.take(edge)
-        return values.clamp(min=0).take(torch.cat(taken[::-1]).T)
+        return values.clamp(min=0).take(torch.cat(taken[::-1]).T), score
 
     def _sweep(
         self, weights: Tensor, ring: Semiring, backward: bool = False
@@ -165,3 +194,11 @@ def _by_target(edges: Tensor, states: int) -> Tensor | None:
     table = torch.tensor([0, -1])[:, None, None].repeat(1, states, int(counts.max()))
     table[:, torch.arange(table.shape[2]) < counts[:, None]] = ordered[:2]
     return table
+
+
+def _whole(log: float) -> int:
+    """A float in units of the least positive one, so that sums are exact."""
+    if log == -math.inf:
+        return _BARRED
+    numerator, denominator = log.as_integer_ratio()
+    return (numerator << 1074) // denominator

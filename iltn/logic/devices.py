@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import ParamSpec, TypeVar
 
@@ -69,3 +69,10 @@ def built_on_cpu(build: Callable[Arguments, Module]) -> Callable[Arguments, Modu
         return module if device.type == "cpu" else module.to(device)
 
     return placed
+
+
+def tied_to(modules: Iterable[nn.Module], values: Tensor) -> Tensor:
+    """DDP waits for a gradient of every parameter, so each gets one of zero from any loss."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return values
+    return sum((p.flatten()[:0].sum() for part in modules for p in part.parameters()), values)

@@ -14,7 +14,7 @@ from ..ground.batch import Batch, Beliefs
 from ..ground.givens import Given
 from ..ground.grounder import Grounded, Grounder
 from ..logic import KnowledgeBase
-from ..logic.devices import full_precision
+from ..logic.devices import full_precision, tied_to
 from ..search import Explanation, Solution
 from ..search.explain import explain
 from ..search.frontier import Effort
@@ -137,11 +137,8 @@ class Reasoner(nn.Module):
         )
 
     def _tied_to_parameters(self, values: Tensor) -> Tensor:
-        """DDP waits for a gradient of every parameter, so each gets one of zero from any loss."""
-        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-            return values
         parts = self.refine, self.commit, self.halt, self.kb.learned_weights, self.kb.learned_costs
-        return sum((p.flatten()[:0].sum() for part in parts for p in part.parameters()), values)
+        return tied_to(parts, values)
 
     def _halts_along(self, history: list[Tensor], problem: Problem) -> Tensor:
         """In training no step waits for the head, so the default one takes them all at once."""

@@ -5,6 +5,8 @@ import math
 import random
 from collections.abc import Callable
 from fractions import Fraction
+from functools import reduce
+from operator import eq, ge, le
 from typing import NamedTuple
 
 import torch
@@ -91,6 +93,34 @@ class Problem:
         )
         return Rule(self._parse(text.format(*texts)), lambda world: meaning(*truths(world)))
 
+    def quantifier(self):
+        """A counting quantifier over the variables, under a premise."""
+        rng, (premise,), given = self.rng, *self._literals(1)
+        value, skipped, most = rng.randrange(3), rng.randrange(4), rng.randint(0, 3)
+        word, allows = rng.choice([("at most", le), ("at least", ge), ("exactly", eq)])
+        atom, value = (f"x(i, {value})", value) if self.one_of else ("x(i)", 1)
+        kb = self._parse(f"{premise} -> {word} {most} i where i != {skipped}: {atom}")
+
+        def holds(world):
+            count = world.count(value) - (world[skipped] == value)
+            return not given(world)[0] or allows(count, most)
+
+        return Rule(kb, holds)
+
+    def automaton(self):
+        rng = self.rng
+        moves = {(s, v): rng.randrange(3) for s in range(3) for v in range(3) if rng.random() < 0.8}
+        moves |= {(0, 0): 1, (1, 1): 2}
+        triples = [(*key, state) for key, state in moves.items()]
+        kb = iltn.kb.automaton(triples, 3, accepting=[0, 2], predicate="x")
+        return Rule(kb, lambda world: reduce(lambda *key: moves.get(key), world, 0) in (0, 2))
+
+    def soft(self, costs):
+        """Soft clauses, and the exact cost of a world."""
+        drawn = [(self.rng.choice(costs), *self._literals(2)) for _ in range(3)]
+        kb = self._parse("\n".join(f"[soft={cost}]: {a} | {b}" for cost, (a, b), _ in drawn))
+        return kb, lambda world: sum(Fraction(c) for c, _, own in drawn if not any(own(world)))
+
     def factor(self):
         scope, allowed = self._scope(3), torch.rand((self.values,) * 3) < 0.6
         kb, table = iltn.KnowledgeBase(Lookup(self.signature, [scope], allowed)), allowed.tolist()
@@ -120,8 +150,8 @@ class Problem:
 
     def rules(self):
         """A few rules of any kinds, together."""
-        kinds = [self.count, self.formula, self.factor]
-        kinds += [self.equation, self.table, self.different] * self.one_of
+        kinds = [self.count, self.formula, self.quantifier, self.factor]
+        kinds += [self.equation, self.table, self.different, self.automaton] * self.one_of
         rules = [kind() for kind in self.rng.choices(kinds, k=self.rng.randint(1, 3))]
         return Rule(sum(r.kb for r in rules), lambda world: all(r.holds(world) for r in rules))
 

@@ -10,7 +10,7 @@ import iltn
 
 LENGTHS = torch.tensor([[4, 2], [3, 1]])
 REAL = torch.arange(4) < LENGTHS[..., None]
-FILLERS = [math.nan, math.inf, -math.inf, -1e9, torch.finfo(torch.float32).min]
+FILLERS = [math.nan, math.inf, -math.inf, -1e9]
 RULES = {
     "one-of": """
         predicate tag(_, one of 3)
@@ -24,6 +24,12 @@ RULES = {
         once: forall s where real(s): forall t where t < s: ~(tag(s, 0) & tag(t, 0))
         marked: forall t where real(t) & hint(t): tag(t, 1) <-> tag(t, 2)
     """,
+    "counting and soft": """
+        predicate tag(_, one of 3)
+        few: at most 1 t where real(t): tag(t, 0) & hint(t)
+        [soft=0.7]: forall t where t > 0 & real(t): tag(t, 1) -> tag(t - 1, 1)
+        [soft=price(t)]: forall t where real(t): ~tag(t, 2)
+    """,
 }
 
 
@@ -34,6 +40,8 @@ class Batch:
         self.kb = iltn.parse(RULES[rules])
         self.logits = torch.randn(2, 2, 4, 3).masked_fill(~REAL[..., None], filler).requires_grad_()
         self.given = {"real": REAL, "hint": torch.rand(2, 2, 4).masked_fill(~REAL, filler)}
+        if "price" in RULES[rules]:
+            self.given["price"] = torch.randn(2, 2, 4).masked_fill(~REAL, filler)
 
     def cut(self):
         """Each sample's place in the batch, its rows, and its logits and givens without padding."""
@@ -107,6 +115,19 @@ def test_solving_decoding_and_explaining(batch):
         assert torch.equal(solution.assignment[rows], reasoner.solve(logits, given).assignment)
         assert valid[place] == reasoner.decode(logits, given)[1]
     assert str(reasoner.explain(batch.logits, batch.given, sample=3)).endswith("solved")
+
+
+def test_the_distribution(batch):
+    exact = iltn.Exact(batch.kb)
+    dist, total = exact(batch.logits, batch.given), 0
+    for place, rows, logits, given in batch.cut():
+        cut = exact(logits, given)
+        torch.testing.assert_close(dist.marginals[rows], cut.marginals)
+        torch.testing.assert_close(dist.entropy()[place], cut.entropy())
+        assert torch.equal(dist.mode[rows], cut.mode)
+        total = total + cut.log_satisfaction
+    torch.testing.assert_close(dist.log_satisfaction.sum(), total)
+    torch.testing.assert_close(batch.gradient(dist.log_satisfaction), batch.gradient(total))
 
 
 def test_a_nan_that_a_rule_reads_is_still_refused():

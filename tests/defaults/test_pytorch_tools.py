@@ -13,8 +13,11 @@ from tests.defaults.problems import Lookup
 
 CAGES = iltn.kb.pack_cages(3, [[("*", 6, [(0, 0), (0, 1), (1, 1)])]])[0]
 X = iltn.Signature("x", (3, 3), one_of=True)
+SOFT = "forall a: at most 2 b: x(a, b)\n[learned soft=1]: forall a: x(a, 0) -> x(a, 1)"
 RULES = {
     "text": (lambda: iltn.parse("forall a: exists b where a != b: x(a, b) & ~x(b, a)"), (3, 3)),
+    "soft": (lambda: iltn.parse(SOFT), (3, 4)),
+    "tags": (lambda: iltn.kb.tagging(["O", "B", "I"], predicate="x"), (5, 3)),
     "count": (lambda: iltn.kb.exactly(3, [range(8)], predicate="x"), (8,)),
     "sudoku": (lambda: iltn.kb.sudoku(4, "hard", predicate="x"), (4, 4, 4)),
     "kenken": (lambda: iltn.kb.kenken(3, predicate="x").ground(cages=CAGES), (3, 3, 3)),
@@ -50,6 +53,7 @@ class Trained(nn.Module):
     def __init__(self, build, use):
         super().__init__()
         rules = iltn.parse("firm [learned weight=2]: x(0) -> x(1)\nx(1) | x(2)")
+        rules += iltn.parse("[learned soft=1]: at most 1 i: x(i)")
         self.network, self.reasoner, self.use = nn.Linear(3, 3), build(rules), use
 
     def forward(self, features):
@@ -81,6 +85,14 @@ def test_ddp_trains_with_any_loss_on_the_beliefs(group_of_one, build, use):
         torch.testing.assert_close(gradients(shared), expected)
 
 
+def test_ddp_trains_through_the_distribution(group_of_one):
+    model = Trained(iltn.Exact, lambda exact, logits: -exact(logits).log_satisfaction.mean())
+    shared = nn.parallel.DistributedDataParallel(model)
+    for _ in range(2):
+        shared(torch.randn(4, 3)).backward()
+    assert model.network.weight.grad.any()
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", RULES)
 def test_autocast_changes_no_value_gradient_or_verdict(name, dtype):
@@ -91,7 +103,7 @@ def test_autocast_changes_no_value_gradient_or_verdict(name, dtype):
     def run(enabled):
         with torch.autocast("cpu", dtype, enabled=enabled):
             values = [*model(logits), kb.with_semantics("log")(**world).loss]
-            values.append(model.reasoner(logits, 2).logits)
+            values += [model.reasoner(logits, 2).logits, iltn.Exact(kb)(logits).marginals]
             verdicts = kb.check(**world).ok, model.reasoner.solve(logits).assignment
         total = sum(value.sigmoid().sum() for value in values)
         return values, verdicts, torch.autograd.grad(total, logits)
@@ -138,7 +150,7 @@ def counting_graphs(graphs):
     return backend
 
 
-@pytest.mark.parametrize("name", ["text", "count", "factor"])
+@pytest.mark.parametrize("name", ["text", "soft", "factor"])
 def test_one_compiled_graph_takes_every_batch_size(name):
     rules, shape = RULES[name]
     model, graphs = Model(rules()), []
@@ -159,7 +171,7 @@ def test_one_compiled_graph_takes_every_number_of_rows():
     assert len(graphs) <= 2
 
 
-@pytest.mark.parametrize("name", ["text", "count", "equation", "factor"])
+@pytest.mark.parametrize("name", ["text", "soft", "tags", "count", "equation", "factor"])
 def test_an_export_takes_every_batch_size_and_leaves_the_model_working(name):
     rules, shape = RULES[name]
     model, batch = Model(rules()), {0: torch.export.Dim.DYNAMIC}

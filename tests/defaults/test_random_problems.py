@@ -1,4 +1,4 @@
-"""Plug-ins, the layer and search against enumeration, on the awkward inputs of `problems`."""
+"""Every use of the rules against enumeration, on the awkward inputs of `problems`."""
 
 import math
 
@@ -9,7 +9,7 @@ import iltn
 from tests.defaults.problems import Problem
 
 KINDS = [("count", False), ("count", True), ("factor", False), ("factor", True)]
-KINDS += [("equation", True), ("table", True)]
+KINDS += [("equation", True), ("table", True), ("automaton", True)]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -106,3 +106,52 @@ def test_the_layer_keeps_valid_values_and_treats_each_sample_alone(seed):
         valid = problem.truths([world for world in problem.scores(sample) if holds(world)])
         assert (final[index][valid.any(0)] > -math.inf).all()
         assert (final[index][(~valid).any(0)] < math.inf).all()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_solve_weighs_soft_rules_exactly_at_any_mix_of_scales(seed):
+    problem = Problem(seed)
+    (kb, holds), logits = problem.rules(), problem.logits()
+    soft, cost = problem.soft([2**-20, 0.5, -1.5, 2**30])
+    solution = iltn.Reasoner(kb + soft).solve(logits)
+    answers = solution.assignment.reshape(-1, problem.variables).long().tolist()
+    for index, sample in enumerate(problem.samples(logits)):
+        scores = {w: score - cost(w) for w, score in problem.scores(sample).items() if holds(w)}
+        assert solution.optimal.flatten()[index] == bool(scores)
+        assert scores.get(tuple(answers[index])) == max(scores.values(), default=None)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_exact_gives_the_probability_and_its_gradient(seed):
+    problem = Problem(seed)
+    kb, holds = problem.rules()
+    logits = problem.logits([1e-9, 1.0, 10.0, 1e3, 1e6], torch.float64).requires_grad_()
+    dist = iltn.Exact(kb)(logits)
+    (gradients,) = torch.autograd.grad(dist.log_satisfaction.sum(), logits)
+    assert gradients.isfinite().all()
+    for index, sample in enumerate(problem.samples(logits.detach())):
+        expected = problem.log_probability(holds, sample.requires_grad_())
+        found = dist.log_satisfaction.flatten()[index]
+        if expected is None:
+            assert found == -math.inf
+            continue
+        torch.testing.assert_close(found, expected)
+        (gradient,) = torch.autograd.grad(expected, sample)
+        torch.testing.assert_close(problem.samples(gradients)[index], gradient)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_exact_gives_valid_answers_and_probabilities_at_any_scale(seed):
+    problem = Problem(seed)
+    (kb, holds), logits = problem.rules(), problem.logits()
+    dist = iltn.Exact(kb)(logits.requires_grad_())
+    assert torch.autograd.grad(dist.entropy().sum(), logits)[0].isfinite().all()
+    marginals = problem.samples(dist.marginals)
+    answers = torch.stack([dist.mode, dist.sample()]).reshape(2, -1, problem.variables).long()
+    for index, sample in enumerate(problem.samples(logits.detach())):
+        valid = [world for world in problem.scores(sample) if holds(world)]
+        assert not marginals[index][~problem.truths(valid).any(0)].any()
+        if valid:
+            assert all(tuple(answer) in valid for answer in answers[:, index].tolist())
+            totals = marginals[index].sum(-1) if problem.one_of else marginals[index].clamp(min=1)
+            torch.testing.assert_close(totals, torch.ones_like(totals), atol=1e-3, rtol=0)

@@ -40,6 +40,8 @@ MODELS = {
     "kenken": (lambda: iltn.kb.kenken(3).ground(cages=CAGES.clone()), (3, 3, 3)),
     "equation": (lambda: iltn.kb.linear_equation([(1, [0, 1]), (1, [0])], 13), (2, 10)),
     "table": (lambda: iltn.kb.table([[0, 1]], [(0, 1), (2, 2)], 3), (2, 3)),
+    "soft": (lambda: iltn.parse("[learned soft=1]: at most 1 x: p(x)\n[soft=2]: p(0)"), (3,)),
+    "tags": (lambda: iltn.kb.tagging(["O", "B", "I"]), (5, 3)),
     "factor": (users_own, (3, 3)),
 }
 
@@ -138,3 +140,13 @@ def test_threads_may_plan_more_shapes_than_are_kept(hasty_threads):
         return torch.allclose(kb(p=p).value, p.mean()) and kb.query("p(x)", p=p).values.equal(p)
 
     assert all(hasty_threads.map(is_right, [size for size in range(1, 300) for _ in range(2)]))
+
+
+def test_what_was_compiled_is_neither_pickled_nor_stale():
+    saved, used = iltn.Exact(kept([(1, 2)], 1)), iltn.Exact(kept([(0, 2)], 0))
+    fresh, logits = len(pickle.dumps(used)), -torch.ones(3)
+    assert used(logits).mode.tolist() == [True, False, True]
+    assert len(pickle.dumps(used)) < 1.05 * fresh
+    used.load_state_dict(through_a_file(saved.state_dict()))
+    assert copy.deepcopy(used)(logits).mode.tolist() == [False, True, True]
+    assert used(logits).mode.tolist() == [False, True, True]

@@ -152,3 +152,16 @@ def test_out_of_budget_means_that_the_budget_is_spent(budget):
     assert (solution.steps[spent] >= budget).all()
     assert torch.equal((solution.status == iltn.Status.SOLVED)[~spent], possible[~spent])
     assert budget < 1000 or not spent.any()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("huge", [1e4, 1e9, 1e30])
+def test_an_overruled_huge_logit_leaves_the_best_tags(huge, dtype):
+    reasoner = iltn.Reasoner(iltn.kb.tagging(["O", "B-X", "I-X", "B-Y", "I-Y"]))
+    logits = 1e-3 * torch.randn(8, 40, 5, dtype=dtype)
+    logits[:, 0] = 0
+    expected = reasoner.solve(logits).assignment[:, 1:]
+    logits[:, 0, 2] = huge  # No sentence may start with it.
+    solution = reasoner.solve(logits)
+    assert solution.optimal.all()
+    assert torch.equal(solution.assignment[:, 1:], expected)
