@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 
 from ..logic.modes import ordinary_tensors, run_while_compiling
+from .graph import Kind, Rows, rows_by_kind
 from .hard_counts import HardCounts
 from .messages import Messages
 from .program import Program
@@ -33,7 +34,12 @@ class Kernels:
     def hard_counts(self) -> HardCounts:
         return HardCounts(self._program)
 
+    @cached_property
+    def graph(self) -> dict[Kind, Rows]:
+        with ordinary_tensors():
+            return rows_by_kind(self._program, self._device)
+
     @run_while_compiling
     def build(self) -> None:
         """Build all now, since a compiler cannot follow how that is done."""
-        _ = self.propagator, self.messages.acyclic
+        _ = self.propagator, self.messages.acyclic, self.graph

@@ -3,6 +3,7 @@
 from .acquisition import constraints
 from .horn import HornRules, Matches, Prediction, Reason, horn_rules
 from .rules import LearnedRules
+from .stages import Training, fit_reasoner
 from .weights import Fit, fit_weights
 
 __all__ = [
@@ -12,7 +13,9 @@ __all__ = [
     "Matches",
     "Prediction",
     "Reason",
+    "Training",
     "constraints",
+    "fit_reasoner",
     "fit_weights",
     "horn_rules",
 ]

@@ -2,6 +2,7 @@
 
 from .commit import Commit
 from .halt import Halt
+from .learned import LearnedRefine
 from .losses import halting_loss, sample_horizons, trace_loss
 from .module import Reasoner
 from .problem import Problem
@@ -13,6 +14,7 @@ __all__ = [
     "Commit",
     "GradientRefine",
     "Halt",
+    "LearnedRefine",
     "Problem",
     "Reasoner",
     "Refine",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,6 +14,8 @@ from .problem import Problem
 Refiner = Callable[[Tensor, Problem], Tensor]
 #: From beliefs, noise and a problem to the next beliefs, and the problem with its new memory.
 Step = Callable[[Tensor, Tensor | None, Problem], tuple[Tensor, Problem]]
+#: From the beliefs after and before a step to the logit ``[B]`` of halting.
+Halting = Callable[[Tensor, Tensor, Problem], Tensor]
 
 
 @dataclass(frozen=True)
@@ -33,25 +35,42 @@ class RefineAndCommit:
 
 
 def iterate(
-    steps: list[Step],
-    halt: Callable[[Tensor, Tensor, Problem], Tensor] | None,
-    draw_noise: Callable[[], Tensor | None],
-    beliefs: Tensor,
-    problem: Problem,
-) -> tuple[list[Tensor], list[Tensor]]:
+    plan: Iterable[Step], halt: Halting, beliefs: Tensor, problem: Problem, drop: bool
+) -> Iterator[tuple[Tensor, Tensor]]:
     """The beliefs ``[atoms, B]`` after each step, and the logits ``[B]`` of halting there.
 
-    A sample that has halted keeps its beliefs. Without ``halt``, none does.
+    A sample that has halted keeps both. With ``drop`` it takes no part in later steps, which needs
+    a look at the device, and the iteration ends once all have halted.
     """
-    running = torch.ones_like(beliefs[0], dtype=torch.bool)
-    history, halts = [], []
-    for step in steps:
-        after, problem = step(beliefs, draw_noise(), problem)
-        if halt is not None:
-            halts.append(halt(after, beliefs, problem))
-            after, running = torch.where(running, after, beliefs), running & (halts[-1] <= 0)
-        history.append(beliefs := after)
-    return history, halts
+    latest, halts, samples = beliefs, torch.zeros_like(beliefs[0]), None
+    for step in plan:
+        after, problem = step(beliefs, None, problem)
+        halting = halt(after, beliefs, problem).to(halts.dtype)
+        latest, halts = (
+            torch.where(halts > 0, old, new)
+            if samples is None
+            else old.index_copy(-1, samples, new)
+            for old, new in [(latest, after), (halts, halting)]
+        )
+        yield latest, halts
+        beliefs = after
+        if drop and (halting > 0).any():
+            kept = (halting > 0).logical_not().nonzero()[:, 0]
+            if not len(kept):
+                return
+            samples = kept if samples is None else samples[kept]
+            beliefs, problem = beliefs.index_select(1, kept), problem.select(kept)
+
+
+def unroll(
+    plan: Iterable[Step], draw_noise: Callable[[], Tensor | None], beliefs: Tensor, problem: Problem
+) -> tuple[list[Tensor], Problem]:
+    """For training, where no sample halts: the beliefs after each step, and the final memory."""
+    history = []
+    for step in plan:
+        beliefs, problem = step(beliefs, draw_noise(), problem)
+        history.append(beliefs)
+    return history, problem
 
 
 def checkpointed(step: Step) -> Step:

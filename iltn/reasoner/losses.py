@@ -78,12 +78,17 @@ def halting_loss(trace: Trace, target: Targets, *, mask: Targets | None = None) 
     It trains the head alone. The arguments are those of :func:`trace_loss`.
     """
     halts = trace.halt_logits.reshape(len(trace.halt_logits), -1)
-    right = torch.ones_like(halts, dtype=torch.bool)
+    return binary_cross_entropy_with_logits(halts, is_right(trace, target, mask).to(halts.dtype))
+
+
+def is_right(trace: Trace, target: Targets, mask: Targets | None = None) -> Tensor:
+    """Booleans ``[steps, B]``: whether the likeliest values are the targets."""
+    right = torch.ones_like(trace.halt_logits, dtype=torch.bool).reshape(len(trace.halt_logits), -1)
     for logits, answers, counted in _labelled(trace, target, mask):
         one_of = logits.dim() > answers.dim() + 1
         agrees = logits.max(-1).indices == answers if one_of else (logits > 0) == (answers > 0.5)
         right = right & (agrees | ~counted).all(-1)
-    return binary_cross_entropy_with_logits(halts, right.to(halts.dtype))
+    return right
 
 
 def _labelled(

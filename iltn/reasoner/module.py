@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -22,9 +21,12 @@ from ..search.narrow import small_compiler
 from ..search.solver import Solver
 from .commit import Commit
 from .halt import Halt
-from .loop import RefineAndCommit, Step, checkpointed, iterate, to_first_order
+from .learned import LearnedRefine
+from .loop import RefineAndCommit
 from .problem import Problem, PropagatedProblem
 from .refine import GradientRefine, Refine
+from .replay import is_long, long_run
+from .runs import Run
 from .trace import Trace
 
 
@@ -44,8 +46,8 @@ class Reasoner(nn.Module):
 
     Args:
         kb: The rules.
-        refine: A stage like :class:`Refine`.
-        commit: A stage like :class:`Commit`.
+        refine: A stage like :class:`Refine` or :class:`LearnedRefine`.
+        commit: A stage like :class:`Commit`. By default a learned stage has ``Commit(mix=0)``.
         halt: A stage like :class:`Halt`.
     """
 
@@ -62,7 +64,9 @@ class Reasoner(nn.Module):
             raise TypeError(f"expected a KnowledgeBase, such as iltn.parse(text), got {kb!r:.60}")
         self.kb = kb
         self.refine = Refine() if refine is None else refine
-        self.commit = Commit() if commit is None else commit
+        # Noise at each step makes a learned stage worse.
+        default = Commit(mix=0) if isinstance(refine, LearnedRefine) else Commit()
+        self.commit = default if commit is None else commit
         self.halt = Halt() if halt is None else halt
         self._grounder, self._compiler = Grounder(kb), small_compiler()
 
@@ -97,7 +101,8 @@ class Reasoner(nn.Module):
         """Take differentiable steps, and return the beliefs after each.
 
         In training mode every sample takes every step, with Gumbel noise. In evaluation mode
-        there is no noise, and a sample that has halted keeps its beliefs.
+        there is no noise, and a sample that has halted keeps its beliefs and costs nothing more.
+        A long evaluation stores only its last step, and runs again if asked for any other.
 
         Args:
             logits: The beliefs to start from.
@@ -114,38 +119,30 @@ class Reasoner(nn.Module):
         batch.refuse_nan()
         start, emptied = problem.atoms.sanitise(beliefs)
         start = problem.normalise(start)
-        with full_precision(start.device):
-            problem = problem.starting_from(start)
-        early = to_first_order(self.refine) if first_order else self.refine
-        plan: list[Step] = [RefineAndCommit(early, self.commit)] * (steps - 1)
-        plan.append(RefineAndCommit(self.refine, self.commit))
-        if checkpoint and torch.is_grad_enabled():
-            plan = list(map(checkpointed, plan))
+        stages = self.refine, self.commit, self.halt
+        run = Run(self._grounder, *stages, steps, checkpoint, first_order)
+
+        def restored(history: Tensor) -> Any:
+            history = (history + self._tied_to_parameters(emptied)).to(batch.dtype)
+            return batch.restore(problem.atoms.unpack(history), 1)
+
         if self.training:
-            history, _ = iterate(
-                plan, None, lambda: problem.atoms.gumbel(start, generator), start, problem
-            )
-            halt_logits = self._halts_along([start, *history], problem)
+            history, halts = run.train(start, problem, generator)
+            after = restored(history)
+        elif is_long(steps, start, problem):
+            after, halts = long_run(run, start, problem, restored, list(self.parameters()))
         else:
-            history, halts = iterate(plan, self.halt, lambda: None, start, problem)
-            halt_logits = torch.stack(halts)
-        trace = (torch.stack(history) + self._tied_to_parameters(emptied)).to(batch.dtype)
+            history, halts = run.evaluate(start, problem)
+            after = restored(history)
         return Trace(
-            batch.restore(problem.atoms.unpack(trace), 1),
-            batch.unflatten(self._tied_to_parameters(halt_logits), 1),
-            batch.unflatten(1 + (halt_logits[:-1] <= 0).cumprod(0).sum(0)),
+            after,
+            batch.unflatten(self._tied_to_parameters(halts), 1),
+            batch.unflatten(1 + (halts[:-1] <= 0).cummin(0).values.sum(0)),
         )
 
     def _tied_to_parameters(self, values: Tensor) -> Tensor:
         parts = self.refine, self.commit, self.halt, self.kb.learned_weights, self.kb.learned_costs
         return tied_to(parts, values)
-
-    def _halts_along(self, history: list[Tensor], problem: Problem) -> Tensor:
-        """In training no step waits for the head, so the default one takes them all at once."""
-        if type(self.halt) is Halt:
-            return self.halt.along(history, problem)
-        pairs = itertools.pairwise(history)
-        return torch.stack([self.halt(after, before, problem) for before, after in pairs])
 
     def step(
         self,

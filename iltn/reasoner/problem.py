@@ -89,6 +89,22 @@ class Problem:
         change = self.memory[RECEIVED] if before is None else self.memory[RECEIVED] - before
         return change if len(change) == len(logits) else change[: len(logits)]
 
+    def obeyed_by(self, logits: Tensor) -> Tensor:
+        """Booleans ``[B]``: whether the likeliest values obey every hard rule.
+
+        Given truths count as true above 0.5.
+        """
+        own, signs = self.grounded, self.atoms.likeliest(logits.detach()).to(logits.dtype) - 0.5
+        propagator = own.kernels.propagator
+        assignment = propagator.start(signs * math.inf, (own.truths > 0.5).to(logits.dtype))
+        return propagator.blame(assignment, own.instances)[0] == 0
+
+    def select(self, samples: Tensor) -> Problem:
+        """The same for some samples, with what the stages remember of them."""
+        # Indexing, unlike index_select, keeps the order of the axes in memory.
+        memory = {key: kept[..., samples] for key, kept in self.memory.items()}
+        return type(self)(self.kb, self.grounded.select(samples), memory)
+
     def starting_from(self, logits: Tensor) -> Problem:
         """This problem, spared propagation if no step from these logits could decide anything."""
         if not host_may_look(logits.device):

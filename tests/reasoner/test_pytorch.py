@@ -9,9 +9,14 @@ import pytest
 import torch
 
 import iltn
+from tests.reasoner.stages import learned
 
 CAGES = iltn.kb.pack_cages(3, [[("+", 5, [(0, 0), (0, 1)]), ("*", 6, [(1, 1), (2, 1), (2, 2)])]])[0]
+FRIENDS = {"f": torch.rand(3, 3, generator=torch.Generator().manual_seed(0))}
+MIXED = "forall x, y: f(x, y) & s(x) -> s(y) <-> ~s(0) | s(1)\n few [soft=1]: at most 1 x: s(x)"
 CASES = {
+    "learned": (lambda: learned(iltn.kb.latin_square(3)), (3, 3, 3), None),
+    "learned text": (lambda: learned(iltn.parse(MIXED)), (3,), FRIENDS),
     "grid": (lambda: iltn.Reasoner(iltn.kb.latin_square(3)), (3, 3, 3), None),
     "paper": (lambda: iltn.Reasoner.paper(iltn.kb.latin_square(3)), (3, 3, 3), None),
     "kenken": (lambda: iltn.Reasoner(iltn.kb.kenken(3)), (3, 3, 3), {"cages": CAGES}),
@@ -28,7 +33,7 @@ CASES = {
     "facts": (
         lambda: iltn.Reasoner(iltn.parse("forall x, y: f(x, y) & s(x) -> s(y)")),
         (3,),
-        {"f": torch.rand(3, 3, generator=torch.Generator().manual_seed(0))},
+        FRIENDS,
     ),
 }
 

@@ -1,0 +1,129 @@
+"""Finding the examples from which a reasoner's stages can learn something."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from typing_extensions import override
+
+from ..ground.batch import Batch
+from ..ground.propagation import restricted
+from ..reasoner import LearnedRefine, Problem, Trace
+from ..reasoner.losses import is_right
+from ..reasoner.problem import PropagatedProblem
+from ..reasoner.runs import Run
+
+#: At most this many examples are grounded and propagated at a time.
+_MOST_DRAWN = 256
+#: The share of examples that start from noise, as they do after a restart.
+_RESTARTED = 0.7
+
+
+class Cohort(NamedTuple):
+    """Some examples that take their steps together, and how many they have taken."""
+
+    samples: Tensor
+    beliefs: Tensor
+    problem: Problem
+    age: int = 0
+
+    def select(self, chosen: Tensor) -> Cohort:
+        """Some of the examples, cut loose from the steps that led here."""
+        memory = {key: kept.detach() for key, kept in self.problem.memory.items()}
+        problem = replace(self.problem, memory=memory).select(chosen)
+        return Cohort(self.samples[chosen], self.beliefs.detach()[:, chosen], problem, self.age)
+
+
+class Lessons:
+    """Draws cohorts of the examples that unit propagation leaves unfinished.
+
+    If hardly any is left, propagation is withheld, so that the stage must do that work itself.
+
+    Args:
+        answers: Each predicate's targets, ``[N, ...]``.
+        size: The size of a cohort.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        batch: Batch,
+        answers: Mapping[str, Tensor],
+        size: int,
+        generator: torch.Generator,
+    ) -> None:
+        self._run, self._batch, self._answers = run, batch, answers
+        self._size, self._generator = size, generator
+        self.propagates, self._drawn, self._taught = True, 0, 0
+
+    @property
+    def share(self) -> float:
+        """The share of the examples drawn that had something to teach."""
+        return self._taught / max(self._drawn, 1)
+
+    def draw(self) -> list[Cohort]:
+        """Look at about enough random examples to find one cohort."""
+        batch, generator = self._batch, self._generator
+        wanted = min(self._size * (self._drawn + 1) // (self._taught + 1), _MOST_DRAWN)
+        order = torch.randperm(batch.size, generator=generator).to(batch.device)
+        drawn = order[: max(wanted, self._size)]
+        with torch.no_grad():
+            cohorts = [cohort for cohort in self._unfinished(drawn) if len(cohort.samples)]
+        self._drawn += len(drawn)
+        self._taught += sum(len(cohort.samples) for cohort in cohorts)
+        if self._drawn >= min(batch.size, 8 * _MOST_DRAWN) and self.share < 0.005:
+            if self.propagates:
+                self.propagates, self._drawn, self._taught = False, 0, 0
+            elif not self._taught:
+                raise ValueError(
+                    "there is nothing to learn: the likeliest values of the logits are already "
+                    "valid answers, or the right ones"
+                )
+        return cohorts
+
+    def targets(self, cohort: Cohort) -> dict[str, Tensor]:
+        """The answers of a cohort's examples."""
+        return {name: answers[cohort.samples] for name, answers in self._answers.items()}
+
+    def unfinished(self, cohort: Cohort) -> Cohort:
+        """The examples that have neither their own answer nor another that is as good."""
+        beliefs, problem = cohort.beliefs.detach()[None], cohort.problem
+        trace = Trace(problem.atoms.unpack(beliefs), beliefs[:, 0], cohort.samples)
+        done = is_right(trace, self.targets(cohort))[0]
+        if not problem.kb.costs:
+            done = done | problem.obeyed_by(cohort.beliefs)
+        return cohort.select((~done).nonzero()[:, 0])
+
+    def _unfinished(self, drawn: Tensor) -> Iterator[Cohort]:
+        batch, run, generator, first = self._batch, self._run, self._generator, 0
+        start = batch.atoms.normalise(batch.atoms.sanitise(batch.logits(drawn))[0])
+        grounded = run.grounder.ground(batch.atoms, batch.given.select(drawn), start)
+        for beliefs, problem in run.parts(start, Problem(run.grounder.kb, grounded)):
+            own, samples = problem.grounded, drawn[first : first + beliefs.shape[1]]
+            first += len(samples)
+            if self.propagates and not isinstance(problem, PropagatedProblem):
+                assignment = own.kernels.propagator.start(beliefs, own.truths)
+                own.kernels.propagator.propagate_fully(assignment, own.instances)
+                beliefs = problem.normalise(restricted(batch.atoms, beliefs, assignment))
+            cohort = self.unfinished(Cohort(samples, beliefs, _Practice(problem.kb, own)))
+            if isinstance(run.refine, LearnedRefine):
+                noise = torch.randn(cohort.beliefs.shape, generator=generator).to(beliefs)
+                again = torch.rand(len(cohort.samples), generator=generator) < _RESTARTED
+                noisy = run.refine.restart(
+                    cohort.beliefs, cohort.problem, again.to(batch.device), noise
+                )
+                cohort = cohort._replace(beliefs=noisy)
+            places = torch.arange(len(cohort.samples), device=batch.device)
+            yield from map(cohort.select, places.tensor_split(max(len(places) // self._size, 1)))
+
+
+class _Practice(PropagatedProblem):
+    """Its fixed messages count as constants, with which a stage learns sooner."""
+
+    @override
+    def messages(self, logits: Tensor) -> Tensor:
+        return super().messages(logits.detach())

@@ -1,0 +1,190 @@
+"""Training a reasoner's stages on solved examples."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..ground.batch import Batch, Beliefs
+from ..ground.givens import Given
+from ..ground.grounder import Grounder
+from ..logic.devices import tensor_on
+from ..reasoner import Reasoner, Trace, halting_loss, trace_loss
+from ..reasoner.losses import Targets
+from ..reasoner.runs import Run
+from .lessons import Cohort, Lessons
+from .progress import progress_bar
+
+#: Gradients flow back through this many steps. An example then goes on from where it is.
+_STEPS = 8
+#: Successive updates come from this many cohorts in turn, so that they see examples of every age.
+_COHORTS = 3
+
+
+class Training(NamedTuple):
+    """What :func:`fit_reasoner` did."""
+
+    updates: int
+    """How many times it changed the weights."""
+    seconds: float
+    """How long it took."""
+    teaching: float
+    """The share of the examples that had something to teach."""
+    solved: float
+    """The share of its latest attempts at those that succeeded within the horizon."""
+    propagated: bool
+    """False if propagation finished nearly every example, and so was withheld in training."""
+
+
+def fit_reasoner(
+    reasoner: Reasoner,
+    logits: Beliefs,
+    answers: Targets,
+    given: Given | None = None,
+    *,
+    seconds: float = 600.0,
+    updates: int | None = None,
+    batch_size: int = 16,
+    horizon: int = 48,
+    learning_rate: float = 0.01,
+    seed: int = 0,
+    progress: bool = True,
+) -> Training:
+    """Train a reasoner's stages and its halting head, in place, on problems with answers.
+
+    It passes over the examples that propagation finishes. The others run until they are solved or
+    reach the horizon, with an update every eight steps, so memory does not grow with the horizon.
+
+    Args:
+        reasoner: Usually one with a :class:`~iltn.LearnedRefine`.
+        logits: The problems ``[N, ...]``, as for the reasoner. They get no gradient.
+        answers: As for :func:`~iltn.trace_loss`. A target of -100 is unknown.
+        given: Known facts, shared or for each example.
+        seconds: The wall time to spend. The learning rate falls to zero as it runs out.
+        updates: Stop after so many, if time allows. The same seed then gives the same weights.
+        batch_size: About how many examples make an update.
+        horizon: After how many steps an attempt is given up.
+        learning_rate: AdamW's, at its peak.
+        seed: Of the order of the examples, and of the noise.
+        progress: Whether to show a progress bar on stderr.
+    """
+    began = time.perf_counter()
+    for name, value in [
+        ("seconds", seconds),
+        ("updates", 1 if updates is None else updates),
+        ("batch_size", batch_size),
+        ("horizon", horizon),
+        ("learning_rate", learning_rate),
+    ]:
+        if not 0 < value < math.inf:
+            raise ValueError(f"{name} must be positive and finite, got {value}")
+    stages = torch.nn.ModuleList([reasoner.refine, reasoner.commit, reasoner.halt])
+    parameters = [parameter for parameter in stages.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise ValueError("the reasoner's stages have no parameter that requires a gradient")
+    run = Run(Grounder(reasoner.kb), reasoner.refine, reasoner.commit, reasoner.halt, _STEPS)
+    batch = run.grounder.batch(logits, given)
+    batch.refuse_nan()
+    generator = torch.Generator().manual_seed(seed)
+    lessons = Lessons(run, batch, _by_example(batch, answers), batch_size, generator)
+    trainer = _Trainer(run, lessons, batch_size, horizon, seed, batch.device)
+    optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.99))
+
+    done, longest, modes = 0, 0.0, [module.training for module in stages.modules()]
+    stages.train()
+    try:
+        with progress_bar("training", updates or seconds, progress) as bar, torch.enable_grad():
+            while (spent := time.perf_counter() - began) + longest < seconds and done != updates:
+                share = done / updates if updates else spent / seconds
+                bar.set_postfix(solved=f"{trainer.solved:.0%}", refresh=False)
+                bar.update((done if updates else spent) - bar.n)
+                rise, fall = 0.1 + share / 0.02, (1 - share) / 0.6
+                optimiser.param_groups[0]["lr"] = learning_rate * min(rise, 1, fall)
+                if trainer.accumulate(parameters):
+                    torch.nn.utils.clip_grad_norm_(parameters, 1.0, error_if_nonfinite=True)
+                    optimiser.step()
+                    optimiser.zero_grad()
+                    done += 1
+                # Stop while a slow round would still fit. The first ones are not typical.
+                longest = max(time.perf_counter() - began - spent, 0.9 * longest) * (done > 1)
+    finally:
+        for module, mode in zip(stages.modules(), modes, strict=True):
+            module.training = mode
+    spent = time.perf_counter() - began
+    return Training(done, spent, lessons.share, trainer.solved, lessons.propagates)
+
+
+class _Trainer:
+    """Keeps the cohorts that are under way."""
+
+    def __init__(
+        self, run: Run, lessons: Lessons, size: int, horizon: int, seed: int, device: torch.device
+    ) -> None:
+        self._run, self._lessons, self._size, self._horizon = run, lessons, size, horizon
+        self._waiting: deque[Cohort] = deque()
+        self._outcomes: deque[bool] = deque(maxlen=200)
+        kind = device.type
+        self._noise = torch.Generator(device).manual_seed(seed) if kind in ("cpu", "cuda") else None
+
+    @property
+    def solved(self) -> float:
+        return sum(self._outcomes) / max(len(self._outcomes), 1)
+
+    def accumulate(self, parameters: list[torch.nn.Parameter]) -> bool:
+        """Set the gradients from about a batch of examples, or say that more must be found."""
+        if sum(len(cohort.samples) for cohort in self._waiting) < _COHORTS * self._size:
+            self._waiting.extend(self._lessons.draw())
+        if sum(len(cohort.samples) for cohort in self._waiting) < self._size:
+            return False
+        count = 0
+        for parameter in parameters:
+            parameter.grad = None
+        while count < 0.6 * self._size:
+            count += len(self._waiting[0].samples)
+            self._advance(self._waiting.popleft()).backward(inputs=parameters)  # type: ignore[no-untyped-call]
+        return True
+
+    def _advance(self, cohort: Cohort) -> Tensor:
+        """Take a cohort's next steps, queue those who go on, and give the sum of their losses."""
+        history, problem = self._run.unrolled(cohort.beliefs, cohort.problem, self._noise)
+        halts = self._run.halts_along([cohort.beliefs, *history], problem)
+        trace = Trace(problem.atoms.unpack(torch.stack(history)), halts, cohort.samples)
+        targets = self._lessons.targets(cohort)
+        # The head has weights of its own. Its loss is small so as not to set off the clipping.
+        loss = trace_loss(trace, targets) / _STEPS + halting_loss(trace, targets) / 100
+
+        left = self._lessons.unfinished(
+            Cohort(cohort.samples, history[-1], problem, cohort.age + _STEPS)
+        )
+        self._outcomes.extend([True] * (len(cohort.samples) - len(left.samples)))
+        if left.age >= self._horizon:
+            self._outcomes.extend([False] * len(left.samples))
+        elif len(left.samples):
+            self._waiting.append(left)
+        return loss * len(cohort.samples)
+
+
+def _by_example(batch: Batch, answers: Targets) -> dict[str, Tensor]:
+    """The answers by predicate, with their batch axes made one."""
+    if not batch.size:
+        raise ValueError("there are no examples to learn from")
+    if not isinstance(answers, Mapping):
+        if len(batch.tensors) > 1:
+            raise TypeError(f"there are logits for {', '.join(batch.tensors)}: name the answers")
+        answers = dict.fromkeys(batch.tensors, answers)
+    flat = {}
+    for name, own in answers.items():
+        tensor = tensor_on(batch.device, own).detach()
+        if tensor.shape[: len(batch.shape)] != batch.shape:
+            raise ValueError(
+                f"the answers for {name} have shape {list(tensor.shape)}, "
+                f"but the examples come as {list(batch.shape)}"
+            )
+        flat[name] = tensor.reshape(batch.size, *tensor.shape[len(batch.shape) :])
+    return flat

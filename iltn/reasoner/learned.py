@@ -1,0 +1,183 @@
+"""A first stage that is learned: a small recurrent network on the ground program."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear, pad
+from typing_extensions import override
+
+from ..ground.graph import KINDS, Rows
+from ..logic.constraints.incidence import Incidence
+from ..logic.modes import is_plain_eager
+from .problem import Problem
+
+#: The network is shown logits up to this size, and its vectors stay within that one.
+_LARGEST_LOGIT, _LARGEST_STATE = 12.0, 3.0
+#: How many numbers describe an atom's belief.
+_FEATURES = 4
+
+
+class LearnedRefine(nn.Module):
+    """Unit propagation, and then a step of a small recurrent network on the ground program.
+
+    >>> import iltn
+    >>> reasoner = iltn.Reasoner(iltn.kb.latin_square(4), refine=LearnedRefine()).eval()
+    >>> trace = reasoner(torch.zeros(4, 4, 4), steps=1024)
+    >>> bool(reasoner.decode(trace.logits[-1])[1])
+    True
+
+    Each undecided atom keeps a vector. A ground constraint sums those of its literals, weighted by
+    belief, and answers them all. An atom's next logit is the mean of its last one and its
+    evidence, plus the rules' fixed messages, plus a learned term, which starts as zero. Nothing
+    tells the network a position or a size, so one stage serves any rules. Plug-ins with their own
+    algorithm reach it through their messages. :func:`iltn.learn.fit_reasoner` trains it.
+
+    Args:
+        width: The length of an atom's vector.
+        patience: In evaluation mode a sample halts at a valid answer, and has this many steps
+            to find one, in which its beliefs are sharpened more and more. It then restarts from
+            noise. With ``None`` there is none of this, and the halting head says when to stop.
+    """
+
+    def __init__(self, width: int = 16, patience: int | None = 48) -> None:
+        super().__init__()
+        if width < 1 or (patience is not None and patience < 1):
+            raise ValueError(f"width and patience must be at least 1, got {width} and {patience}")
+        self.width, self.patience = width, patience
+        self.rows = nn.ModuleDict({kind: _RowNetwork(width, kind == "choice") for kind in KINDS})
+        self.hidden = _Linear(2 * width + _FEATURES, 2 * width)
+        self.proposal, self.gate = _Linear(2 * width, width), _Linear(2 * width, width)
+        self.push = _Linear(width, 1, bias=False)
+        self.trust = nn.Parameter(torch.tensor(0.25))
+        nn.init.zeros_(self.push.weight)
+        # Training on hard clues never shows it evidence, which must then not come as a surprise.
+        nn.init.zeros_(self.hidden.weight[:, -1])
+
+    def forward(self, logits: Tensor, problem: Problem) -> Tensor:
+        evidence = problem.memory.setdefault("evidence", logits)
+        logits = problem.normalise(problem.rule_out(logits))
+        messages = problem.messages(logits)
+        push = self._think(logits, messages, evidence, problem)
+        return problem.normalise((logits + evidence) / 2 + self.trust * messages + push)
+
+    def restart(self, logits: Tensor, problem: Problem, stuck: Tensor, noise: Tensor) -> Tensor:
+        """Send the samples that are ``stuck [B]`` back to their evidence, plus ``noise``.
+
+        They forget all but what propagation has proved.
+        """
+        evidence = problem.memory.setdefault("evidence", logits)
+        if "state" in problem.memory:
+            problem.memory["state"] = problem.memory["state"] * ~stuck
+        return problem.normalise(torch.where(stuck & logits.isfinite(), evidence + noise, logits))
+
+    def _think(
+        self, logits: Tensor, messages: Tensor, evidence: Tensor, problem: Problem
+    ) -> Tensor:
+        """Update the vectors ``[nodes, B, width]``, and give each atom's learned term."""
+        atoms, own, truths = problem.atoms, problem.grounded, problem.truths(logits)
+        # Adding a number to all values of a variable means nothing, so that is taken out.
+        messages = atoms.map(
+            lambda m, p: m - (m * p).sum(1, keepdim=True), lambda m, _: m, messages, truths
+        )
+        evidence = atoms.map(lambda z: z - z.amax(1, keepdim=True), lambda z: z, evidence)
+        shown = (z.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT) / 4 for z in (logits, messages, evidence))
+        features = torch.stack([truths, *shown], -1)
+        finite = (logits.detach() * 0 + 1).nan_to_num(0.0)
+        undecided = atoms.map(lambda f: f * (f.sum(1, keepdim=True) - 1), lambda f: f, finite)
+
+        gates = problem.program.size - problem.program.given - atoms.count
+        if "state" in problem.memory:
+            state = problem.memory["state"].mT
+        else:
+            state = logits.new_zeros(atoms.count + gates, logits.shape[1], self.width)
+        if gates:  # A gate has no logit, so its vector alone says how far it is believed.
+            truths = torch.cat([truths, self.push(state[atoms.count :])[..., 0].sigmoid()])
+            undecided = pad(undecided, (0, 0, 0, gates), value=1.0)
+            features = pad(features, (0, 0, 0, 0, 0, gates))
+
+        nodes = _Subset(undecided)
+        state = nodes.take(state)
+        heard = torch.zeros_like(state)
+        for kind, rows in own.kernels.graph.items():
+            force = rows.force(own.truths.to(logits.dtype), own.costs.to(logits.dtype))
+            heard = heard + self.rows[kind](state, truths, nodes, rows, force)
+        hidden = self.hidden(torch.cat([state, heard, nodes.take(features)], -1)).relu_()
+        proposal = self.proposal(hidden).clamp(-_LARGEST_STATE, _LARGEST_STATE)
+        state = state.lerp(proposal, self.gate(hidden).sigmoid())
+        problem.memory["state"] = nodes.put(state).mT
+        return nodes.put(self.push(state))[: atoms.count, :, 0]
+
+
+class _RowNetwork(nn.Module):
+    """What the rows of one kind tell their nodes: nothing, until it has been trained on some."""
+
+    def __init__(self, width: int, averages: bool) -> None:
+        super().__init__()
+        self.hidden, self.answer = _Linear(width + 2, 2 * width), _Linear(2 * width, width)
+        self.to_negated, self.from_negated = _Linear(width, width, False), _Linear(width, width)
+        self._averages = averages
+        nn.init.zeros_(self.answer.weight)
+        nn.init.zeros_(self.answer.bias)
+
+    def forward(
+        self, state: Tensor, truths: Tensor, nodes: _Subset, rows: Rows, force: Tensor | None
+    ) -> Tensor:
+        positive, *negative = rows.sides
+        weights = nodes.take(truths[..., None])
+        total = _along(positive, nodes.put(state * weights))
+        count, undecided = positive(truths), positive(nodes.chosen)
+        for side in negative:
+            total = total + _along(side, nodes.put(self.from_negated(state) * (1 - weights)))
+            count, undecided = count + side(1 - truths), undecided + side(nodes.chosen)
+
+        live = _Subset(undecided if force is None else undecided * force.detach())
+        slack = live.take(count[..., None] - rows.bounds).clamp(-3, 3)
+        answers = self.answer(self.hidden(torch.cat([live.take(total), slack], -1)).relu_())
+        answers = live.put(answers if force is None else answers * live.take(force[..., None]))
+
+        heard = nodes.take(_along(positive.T, answers))
+        for side in negative:
+            heard = heard + self.to_negated(nodes.take(_along(side.T, answers)))
+        degree = rows.degree(force).to(truths.dtype).clamp(min=1)
+        scale = 2 / degree if self._averages else degree.rsqrt()
+        return heard * nodes.take(scale.expand_as(truths)[..., None])
+
+
+class _Subset:
+    """The places where ``chosen [n, B]`` is not zero.
+
+    Propagation decides most atoms of a puzzle, so a CPU works on the others alone. Where finding
+    them would mean waiting for a device, or a shape that varies, all are worked on and then masked.
+    """
+
+    def __init__(self, chosen: Tensor) -> None:
+        self.chosen, self._places = chosen, None
+        if chosen.is_cpu and is_plain_eager() and not chosen.all():
+            self._places = chosen.flatten().nonzero()[:, 0]
+
+    def take(self, vectors: Tensor) -> Tensor:
+        """From ``[n, B, k]`` to ``[places, k]``."""
+        flat = vectors.flatten(0, 1)
+        return flat if self._places is None else flat.index_select(0, self._places)
+
+    def put(self, vectors: Tensor) -> Tensor:
+        """The other way, with zeros elsewhere."""
+        shape = (*self.chosen.shape, vectors.shape[-1])
+        if self._places is None:
+            return vectors.view(shape) * self.chosen.sign()[..., None]
+        zeros = vectors.new_zeros(self.chosen.numel(), shape[-1])
+        return zeros.index_copy_(0, self._places, vectors).view(shape)
+
+
+def _along(edges: Incidence, vectors: Tensor) -> Tensor:
+    return edges(vectors.flatten(1)).unflatten(1, vectors.shape[1:])
+
+
+class _Linear(nn.Linear):
+    """It computes in the precision of its input, as the rest of a step does."""
+
+    @override
+    def forward(self, input: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.to(input.dtype)
+        return linear(input, self.weight.to(input.dtype), bias)
