@@ -28,6 +28,13 @@ def sudokus(count: int, clues: int, rng: random.Random) -> tuple[Tensor, Tensor]
     return _puzzles(_grid_cover(9, box=3), count, 9, clues, rng)
 
 
+def minimal_sudokus(solutions: Tensor, rng: random.Random) -> Tensor:
+    """For each of ``solutions [N, 9, 9]``, a puzzle in which no clue is spare."""
+    cover, options = _grid_cover(9, box=3), solutions.flatten(1) + 9 * torch.arange(81)
+    puzzles = [_with_clues_removed(cover, solution, 9, 0, rng) for solution in options.tolist()]
+    return torch.tensor(puzzles).view_as(solutions)
+
+
 def kenken(size: int, clues: int, rng: random.Random) -> tuple[list[Cage], Tensor, Tensor]:
     """Cages, and a puzzle and its solution ``[size, size]`` with values from 0.
 
@@ -75,17 +82,23 @@ def _puzzles(
     puzzles, solutions = [], []
     for _ in range(count):
         solution = next(cover.solutions(rng=rng))
-        kept = set(solution)
-        for option in rng.sample(solution, len(solution)):
-            if len(kept) <= clues:
-                break
-            kept.remove(option)
-            if any(cover.solutions(kept, banned=option)):
-                kept.add(option)
-        puzzles.append([option % size if option in kept else -1 for option in solution])
+        puzzles.append(_with_clues_removed(cover, solution, size, clues, rng))
         solutions.append([option % size for option in solution])
     shape = (count, size, size)
     return torch.tensor(puzzles).reshape(shape), torch.tensor(solutions).reshape(shape)
+
+
+def _with_clues_removed(
+    cover: ExactCover, solution: list[int], size: int, clues: int, rng: random.Random
+) -> list[int]:
+    kept = set(solution)
+    for option in rng.sample(solution, len(solution)):
+        if len(kept) <= clues:
+            break
+        kept.remove(option)
+        if any(cover.solutions(kept, banned=option)):
+            kept.add(option)
+    return [option % size if option in kept else -1 for option in solution]
 
 
 def _regions(cells: list[tuple[int, int]], rng: random.Random) -> list[list[tuple[int, int]]]:

@@ -1,0 +1,1 @@
+"""Train a reasoning step, and test the loop alone."""
