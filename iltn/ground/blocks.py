@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import hardtanh
 
 from ..logic.constraints.incidence import Incidence
 from ..logic.constraints.literals import FALSE
@@ -76,7 +77,8 @@ class Block:
     def read(self, odds: Tensor, earlier: Tensor | None) -> Kernel:
         """The rows' view of a table of log-odds, less what they have sent themselves."""
         odds = self.gather(odds)
-        odds = (odds if earlier is None else odds - earlier).clamp(-_CERTAIN, _CERTAIN)
+        # This is a clamp whose backward pass is several times faster.
+        odds = hardtanh(odds if earlier is None else odds - earlier, -_CERTAIN, _CERTAIN)
         if (self._at_least, self._at_most) == (1, None):
             return ClauseMessages(odds)
         if self._at_most == 1 and self._is_hard:
