@@ -123,3 +123,15 @@ def half_precision(on):
     reasoner, logits = on(iltn.Reasoner(iltn.kb.latin_square(3))).eval(), on.randn(2, 3, 3, 3)
     with torch.autocast(on.device.type, torch.float16):
         return reasoner.step(logits), reasoner.solve(logits.half()).assignment
+
+
+def a_problem_for_an_outside_solver(on):
+    pigeons = on(iltn.Reasoner(iltn.kb.all_different([range(9)], 8)))
+    ranking = iltn.parse("""
+        forall x, y where x < y: before(x, y) <-> ~before(y, x)
+        forall x, y, z where x != z: before(x, y) & before(y, z) -> before(x, z)
+    """)
+    reasoner, logits = on(iltn.Reasoner(ranking)), on.randn(12, 12)
+    best = reasoner.solve(logits, seconds=60)
+    again = reasoner.solve(logits, start=best.assignment.cpu())
+    return pigeons.solve(0 * on.rand(9, 8)).status, best.optimal, best.gap, again.assignment
