@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -23,8 +23,6 @@ from .blocks import Block, Blocks
 from .flatten import LAYER_COST, flattened, node_cost
 from .leaves import Leaves
 from .variables import FIRST_WEIGHT, ONE, ZERO
-
-Part = TypeVar("Part")
 
 # A layer is cut at this many edges, so that what it computes stays in the cache.
 _CPU_EDGES, _DEVICE_EDGES = 1 << 12, 1 << 18
@@ -105,7 +103,7 @@ class Circuit:
 
         return self.on(device, "costs", pairs)
 
-    def on(self, device: torch.device, name: str, build: Callable[[], Part]) -> Part:
+    def on[Part](self, device: torch.device, name: str, build: Callable[[], Part]) -> Part:
         """Some constants of this circuit, which are built once for each device."""
         if (name, device) not in self._placed:
             with ordinary_tensors():

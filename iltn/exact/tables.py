@@ -9,15 +9,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..logic.constraints.literals import Indices, Mask, run_starts
-
-Array = TypeVar("Array", bound=NDArray[Any])
-Result = TypeVar("Result")
 
 #: Pairs of states are tried this many at a time.
 CHUNK = 1 << 19
@@ -95,13 +92,13 @@ class Memo:
         self._arrays: dict[Hashable, Any] = {}
         self._results: dict[Hashable, Any] = {}
 
-    def shared(self, array: Array) -> Array:
+    def shared[Array: NDArray[Any]](self, array: Array) -> Array:
         # A large one is unlikely to come again, and its key would double its memory.
         content = array.tobytes() if array.size < 1 << 18 else id(array)
         same: Array = self._arrays.setdefault((array.shape, array.dtype, content), array)
         return same
 
-    def once(self, key: Hashable, work: Callable[[], Result]) -> Result:
+    def once[Result](self, key: Hashable, work: Callable[[], Result]) -> Result:
         if key not in self._results:
             self._results[key] = work()
         result: Result = self._results[key]

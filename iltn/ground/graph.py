@@ -40,9 +40,7 @@ class Rows:
             self.sides.append(edges(node, nodes, ~is_given & negated))
         given = atom - atoms + program.given * negated
         self._given = edges(given, 2 * program.given, is_given) if is_given.any() else None
-        bounds = [
-            (t.at_least, np.inf if t.at_most is None else t.at_most) for t in tables
-        ]
+        bounds = [(t.at_least, np.inf if t.at_most is None else t.at_most) for t in tables]
         #: ``[rows, 1, 2]``: the least and the most that each row allows.
         self.bounds = torch.from_numpy(np.repeat(bounds, sizes, 0)[:, None]).float().to(device)
         self._costs = None

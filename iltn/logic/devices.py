@@ -5,15 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from .modes import ordinary_tensors
-
-Arguments = ParamSpec("Arguments")
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def widest_float(device: torch.device) -> torch.dtype:
@@ -58,7 +54,9 @@ def default_device() -> torch.device:
     return torch.device("cpu") if device.type == "meta" else device
 
 
-def built_on_cpu(build: Callable[Arguments, Module]) -> Callable[Arguments, Module]:
+def built_on_cpu[**Arguments, Module: nn.Module](
+    build: Callable[Arguments, Module],
+) -> Callable[Arguments, Module]:
     """Work out a module's constants on the CPU, and then move them to the default device."""
 
     @functools.wraps(build)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -30,7 +30,6 @@ from .text import write_rules
 from .vocabulary import Vocabulary
 
 Rule = Formula | Constraint
-Setting = TypeVar("Setting")
 
 
 class KnowledgeBase(Referable, nn.Module):
@@ -289,7 +288,7 @@ def _key(name: str) -> str:
     return f"{key}%" if not key or hasattr(nn.ModuleDict(), key) else key
 
 
-def _agreed(what: str, first: Setting | None, second: Setting | None) -> Setting | None:
+def _agreed[Setting](what: str, first: Setting | None, second: Setting | None) -> Setting | None:
     if first is not None and second is not None and first != second:
         raise ValueError(
             f"cannot add knowledge bases with {what} {first!r} and {second!r}; "

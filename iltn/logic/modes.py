@@ -6,15 +6,13 @@ import operator
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _python_dispatch, _pytree
 from typing_extensions import override
-
-Function = TypeVar("Function", bound=Callable[..., object])
 
 _VMAP = torch._C._functorch.TransformType.Vmap
 
@@ -88,7 +86,7 @@ def ordinary_tensors() -> Iterator[None]:
         yield
 
 
-def run_while_compiling(function: Function) -> Function:
+def run_while_compiling[Function: Callable[..., object]](function: Function) -> Function:
     """Have the compiler run a function, and take its result as a constant, instead of tracing it.
 
     This is ``torch.compiler.assume_constant_result``, less the seconds that it takes to import.

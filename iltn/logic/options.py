@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping
-from typing import TypeAlias
 
 from .constraints.constraint import Constraint
 from .constraints.counts import Counts
@@ -15,8 +14,8 @@ from .syntax.names import suggestion
 from .syntax.normal_form import leading_foralls
 from .syntax.terms import Number, Term
 
-Weight: TypeAlias = float | LearnedWeight
-Cost: TypeAlias = float | Term | LearnedCost
+type Weight = float | LearnedWeight
+type Cost = float | Term | LearnedCost
 
 
 def as_weight(name: str, weight: object, rules: Mapping[str, Formula | Constraint]) -> Weight:

@@ -7,18 +7,16 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import TypeVar
 
 from ..ground.deadline import check_time, seconds_left
 
-T = TypeVar("T")
 #: Calls that the waiting thread is to make.
 Requests = queue.SimpleQueue[Callable[[], object] | None]
 # Windows notices Ctrl-C only between waits.
 _LONGEST_WAIT = 0.1
 
 
-def wait_for(work: Callable[[], T], stop: Callable[[], object], requests: Requests) -> T:
+def wait_for[T](work: Callable[[], T], stop: Callable[[], object], requests: Requests) -> T:
     """The result of ``work``. On any error here, that is told to stop and is left behind."""
     result = Future[T]()
 

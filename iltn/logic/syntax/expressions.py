@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 from .formulas import (
     COMPARISONS,
@@ -23,8 +22,6 @@ from .node import MAX_DEPTH
 from .quantifiers import Counting
 from .terms import ARITHMETIC, Apply, Arithmetic, Constant, Domain, Number, Term, Variable
 from .tokens import Tokens
-
-Item = TypeVar("Item")
 
 _LEVELS = {
     "<->": Iff.precedence,
@@ -67,7 +64,7 @@ class ExpressionReader:
             self.tokens.unexpected("a whole number")
         return int(self.tokens.expect("number", "a whole number").text)
 
-    def listed(self, item: Callable[[], Item], closing: str) -> list[Item]:
+    def listed[Item](self, item: Callable[[], Item], closing: str) -> list[Item]:
         """Items between commas, up to and including the closing bracket."""
         items = []
         while not self.tokens.accept(closing):

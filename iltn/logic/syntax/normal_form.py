@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
-
 from .formulas import And, Forall, Formula, Iff, Implies, Junction, Not
 
 #: A formula, or with ``False`` its negation.
-Signed: TypeAlias = tuple[Formula, bool]
+type Signed = tuple[Formula, bool]
 
 
 def leading_foralls(rule: Formula) -> tuple[list[Forall], Formula]:

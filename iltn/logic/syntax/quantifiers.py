@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 from typing_extensions import override
 
@@ -82,7 +81,7 @@ class Paired:
     group: tuple[Variable, ...]
 
 
-Binders: TypeAlias = Variable | Paired | Iterable[Variable | Paired]
+type Binders = Variable | Paired | Iterable[Variable | Paired]
 
 
 def paired(first: Variable, *rest: Variable) -> Paired:

@@ -8,7 +8,7 @@ import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from typing_extensions import override
 
@@ -132,7 +132,7 @@ class Term(Node):
         return Number(-self.value) if isinstance(self, Number) else Number(0) - self
 
 
-TermLike: TypeAlias = Term | int | float | str
+type TermLike = Term | int | float | str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
