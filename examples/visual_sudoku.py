@@ -1,8 +1,9 @@
 """Learn to read handwritten Sudoku with no label on any pictured digit, then solve unseen ones.
 
 The only training signal is what belongs in the blank cells. It reaches the network through the
-reasoner, which turns beliefs about the clues into beliefs about the blanks. With --learn-rules, the
-rules too are learned from the blank cells.
+reasoner, which turns beliefs about the clues into beliefs about the blanks. The reasoner then
+learns a step of its own from the same cells, with which its loop solves grids without search. With
+--learn-rules, the rules too are learned from the blank cells.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ from .puzzles.text import read_text
 
 BATCH, STEPS, CLUES = 8, 5, 34
 #: The steps that the loop has to solve a test grid alone.
-LOOP_STEPS = 48
+LOOP_STEPS = 1024
 
 
 def train(
@@ -69,6 +70,16 @@ def train(
         bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
 
 
+def learn_step(
+    rules: iltn.KnowledgeBase, logits: Tensor, blanks: Tensor, updates: int, seed: int
+) -> iltn.Reasoner:
+    """A reasoner that has learned to get from ``logits [grids, 9, 9, 9]`` to the blank cells."""
+    reasoner = iltn.Reasoner(rules, refine=iltn.LearnedRefine()).eval()
+    answers = blanks.masked_fill(blanks < 0, -100)
+    iltn.learn.fit_reasoner(reasoner, logits, answers, updates=updates, batch_size=8, seed=seed)
+    return reasoner
+
+
 def evaluate(
     network: DigitNet, reasoner: iltn.Reasoner, digits: Digits, puzzles: Tensor, picture: Path
 ) -> dict[str, float]:
@@ -77,15 +88,15 @@ def evaluate(
     logits = fill_cells(glyphs, network.read(digits.images))
     with tqdm(desc="solving", total=len(puzzles), mininterval=1) as bar:
         solution = reasoner.solve(logits, progress=bar.update)
-    with torch.no_grad():
-        parts = tqdm(logits.split(100), "the loop alone", mininterval=1)
-        looped = torch.cat([reasoner(part, LOOP_STEPS).logits[-1].argmax(-1) for part in parts])
+    loop = reasoner(logits, steps=LOOP_STEPS)
+    looped = loop.logits[-1].argmax(-1)
 
-    # The loop alone does not finish every grid; draw the first that it does.
-    with torch.no_grad():
-        trace = reasoner(logits[:50], steps=12).logits
-    shown = int(keeps_clues(trace[-1].argmax(-1), solution.assignment[:50]).int().argmax())
-    beliefs = {"as read": logits[shown]} | {f"step {n}": trace[n - 1, shown] for n in (2, 5, 12)}
+    # Draw a grid that the loop solves within its first attempt, if there is one.
+    shown = int((_is_right(looped, puzzles) & (loop.steps > 5) & (loop.steps < 40)).int().argmax())
+    last = int(loop.steps[shown])
+    trace = reasoner(logits[shown], steps=last).logits
+    beliefs = {"as read": logits[shown]}
+    beliefs |= {f"step {n}": trace[n - 1] for n in (1 + last // 6, 1 + last // 2, last)}
     cells, answer = fill_cells(glyphs[shown], digits.images), solution.assignment[shown]
     reasoning_figure(beliefs, answer, cells=cells, clues=puzzles[shown]).savefig(picture)
 
@@ -145,6 +156,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--train-size", type=positive, help="default: 1,000 generated, or 9,000 from a file")
     add("--test-size", type=positive, help="default: 500 generated, or all from a file")
     add("--epochs", type=positive, default=4)
+    add("--step-updates", type=positive, default=500, help="of the reasoner's learned step")
     add("--learn-rules", action="store_true", help="learn the rules from the blank cells too")
     add("--validate", action="store_true", help="test on held-out training handwriting")
     add("--seed", type=int, default=0)
@@ -179,6 +191,9 @@ def main(arguments: list[str] | None = None) -> None:
     reasoner = iltn.Reasoner(rules).eval()
     glyphs = choose_glyphs(puzzles, handwriting)
     train(network, reasoner, handwriting.images, glyphs, blanks, options.epochs)
+    # Distorted, so that the network misreads these as it will misread unseen hands.
+    readings = fill_cells(glyphs, network.read(distort(handwriting.images, 0.8)))
+    reasoner = learn_step(rules, readings, blanks, options.step_updates, options.seed)
     print(f"trained in {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
     picture = options.out / "visual_sudoku.png"

@@ -19,9 +19,9 @@ from .generated import generate_axis
 from .models import Full, GroundingOnly, Model, ReasoningOnly
 from .published import read_axis
 from .scoring import score
-from .training import PAPER_SETUP, Setup, atomically, fit, seed_torch
+from .training import PAPER_SETUP, Setup, atomically, fit, fit_on_symbols, seed_torch
 
-MODELS = ("grounding_only", "reasoning_only", "full")
+MODELS = ("grounding_only", "reasoning_only", "full", "gumbel_noise")
 # Telling glyphs apart gains nothing from a wider encoder; reading them does.
 _WIDTHS = {"entity": 16, "relational": 32, "rule": 32}
 _EPOCHS = {"entity": 4, "relational": 4, "rule": 6}
@@ -43,24 +43,31 @@ def load_axis(name: str, options: argparse.Namespace) -> Axis:
 
 
 def trained(kind: str, axis: Axis, options: argparse.Namespace) -> Model:
-    """One of the three models, trained on the axis or restored from its checkpoint."""
+    """One of the models, trained on the axis or restored from its checkpoint."""
     setup = (
         PAPER_SETUP if options.paper_setup else Setup(20 if options.data else _EPOCHS[axis.name])
     )
     setup = replace(setup, epochs=options.epochs or setup.epochs)
     train, width = axis.train, _WIDTHS[axis.name]
+    checkpoint = options.out / "checkpoints" / f"{axis.name}-{kind}.pt"
     seed_torch(options.seed, axis.name)
+    if kind == "reasoning_only":
+        symbolic = ReasoningOnly(train.rules())
+        fit_on_symbols(symbolic.reasoner, train, options.stage_updates, options.seed, checkpoint)
+        return symbolic
     model: Model
     if kind == "grounding_only":
-        model = GroundingOnly(train.size, width)
-    elif kind == "reasoning_only":
-        model = ReasoningOnly(train.rules())
-        train = train[torch.arange(min(len(train), 96))]  # It has some 200 parameters.
-    elif axis.name == "entity":
-        model = Matcher(train, width, options.invent)
+        model = GroundingOnly(train.rules(), train.size, width)
     else:
-        model = Full(train.rules(), train.size, width)
-    fit(model, train, setup, options.seed, options.out / "checkpoints" / f"{axis.name}-{kind}.pt")
+        gumbel = kind == "gumbel_noise"
+        if axis.name == "entity":
+            model = Matcher(train, width, options.invent, gumbel)
+        else:
+            model = Full(train.rules(), train.size, width, gumbel)
+        model.reasoner.load_state_dict(
+            trained("reasoning_only", axis, options).get_submodule("reasoner").state_dict()
+        )
+    fit(model, train, setup, options.seed, checkpoint)
     return model
 
 
@@ -77,10 +84,16 @@ def run_axis(name: str, options: argparse.Namespace) -> tuple[Results, Embedding
         model = trained(kind, axis, options)
         with torch.no_grad():
             for test, puzzles in axis.tests.items():
-                for variant, answers in model.answer(puzzles).items():
-                    scores = score(answers, puzzles, any_naming=name == "entity")
+                for variant, answers in model.answer(puzzles, ablate=test == name).items():
+                    scores = score(answers.values, puzzles, any_naming=name == "entity")
+                    if answers.steps is not None:
+                        scores["steps"] = answers.steps.tolist()
                     results.setdefault(variant, {})[test] = scores
-            if name == "entity" and isinstance(model, GroundingOnly | Matcher):
+            if (
+                kind != "gumbel_noise"
+                and name == "entity"
+                and isinstance(model, GroundingOnly | Matcher)
+            ):
                 sets = axis.tests.get("entity_seen", axis.train), axis.tests[name]
                 cells = torch.cat([part.cells[part.clues >= 0][:400] for part in sets])
                 digits = [part.clues[part.clues >= 0][:400] + part.first_digit for part in sets]
@@ -123,6 +136,7 @@ def parser() -> argparse.ArgumentParser:
     add("--axes", nargs="+", choices=AXES, default=AXES)
     add("--paper-setup", action="store_true", help="AdamW at 1e-4, decay 0.01, 100 epochs")
     add("--epochs", type=positive, help="default: 4 to 6, or 20 on the authors' few puzzles")
+    add("--stage-updates", type=positive, default=300, help="of the learned step, on symbols")
     add("--picture-size", type=positive, metavar="PIXELS", help="default: 28 a cell; the paper: 84")
     add("--no-invent", dest="invent", action="store_false", help="entity: no invented glyphs")
     add = parser.add_argument_group("generated puzzles").add_argument

@@ -15,14 +15,14 @@ from ..puzzles.grids import clue_logits
 from ..puzzles.handwriting import has_ink, read_cells
 from .data import Puzzles
 from .glyphs import invent, straighten
-from .models import Beliefs, Iterative, best_values
+from .models import Answers, Beliefs, Iterative, searched
 from .perception import DIMENSIONS, Encoder, Same
 
 # Cells that share a row or a column differ anyway.
 SAME_SYMBOL = """
-    alike:  forall r, c, s, d, v where r < s & c != d:
+    alike:  forall r, c, s, d, v where r < s & c != d & shown(r, c) & shown(s, d):
         value(r, c, v) & value(s, d, v) -> same(r, c, s, d)
-    copied: forall r, c, s, d, v where r < s & c != d:
+    copied: forall r, c, s, d, v where r < s & c != d & shown(r, c) & shown(s, d):
         value(r, c, v) & same(r, c, s, d) -> value(s, d, v)
 """
 _GLYPHS, _COPIES = 48, 4
@@ -35,10 +35,11 @@ class Matcher(Iterative):
         train: The training puzzles, whose glyphs are the stuff of the invented ones.
         width: Of the encoder.
         invents: Whether to practise on invented alphabets too.
+        gumbel: As for :class:`Iterative`.
     """
 
-    def __init__(self, train: Puzzles, width: int, invents: bool) -> None:
-        super().__init__(train.rules() + iltn.parse(SAME_SYMBOL))
+    def __init__(self, train: Puzzles, width: int, invents: bool, gumbel: bool) -> None:
+        super().__init__(train.rules() + iltn.parse(SAME_SYMBOL), gumbel)
         self.encoder, self.same = Encoder(width), Same()
         shown = train.clues >= 0
         self.seen = Digits(train.cells[shown], train.clues[shown]) if invents else None
@@ -50,7 +51,9 @@ class Matcher(Iterative):
         showing = batch.clues.flatten(1)[..., None] == torch.arange(batch.size)
         named = (showing & (showing.cumsum(1) == 1)).any(-1).view_as(shown)
         beliefs = {"value": clue_logits(batch.clues.masked_fill(~named, -1)), "same": same}
-        reasoning = self.trace_loss(beliefs, {"value": batch.solutions}, temperature)
+        reasoning = self.trace_loss(
+            beliefs, {"shown": shown}, {"value": batch.solutions}, temperature
+        )
         if self.seen is None:
             return reasoning + self._grounding(embeddings[shown], batch.clues[shown])
         invented = self.encoder(invent(self.seen, _GLYPHS, _COPIES)).flatten(0, 1)
@@ -67,12 +70,14 @@ class Matcher(Iterative):
             F.softplus(-logits[alike & other]).mean() + F.softplus(logits[~alike]).mean() + contrast
         )
 
-    def answer(self, puzzles: Puzzles) -> dict[str, Tensor]:
-        shown = has_ink(puzzles.cells)
+    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+        shown, rules = has_ink(puzzles.cells), self.reasoner.kb
         learned = first_beliefs(self.same(self.encoder(puzzles.cells).flatten(1, 2)), shown)
-        unlearned = first_beliefs(_pixel_likeness(puzzles.cells), shown)
-        pixels = best_values(iltn.Reasoner(self.reasoner.kb), unlearned, {})
-        return self.controls(self.reasoner.kb, learned, {}) | {"pixels_then_rules": pixels}
+        answers = self.controls(rules, learned, {"shown": shown}, ablate)
+        if "search" in answers:
+            unlearned = first_beliefs(_pixel_likeness(puzzles.cells), shown)
+            answers["pixels_then_search"] = searched(rules, unlearned, {"shown": shown})
+        return answers
 
 
 def _between_clues(likeness: Tensor, shown: Tensor, fill: float = 0.0) -> Tensor:

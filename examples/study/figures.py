@@ -23,12 +23,12 @@ Embeddings = dict[str, tuple[Tensor, Tensor]]
 STYLES = {
     "grounding_only": ("grounding-only LTN", "#d55e00"),
     "paper_preset": ("paper's recipe", "#999999"),
-    "loop_only": ("default loop, no guess", "#e69f00"),
-    "no_search": ("search off", "#56b4e9"),
-    "full": ("full iLTN", "#0072b2"),
+    "untrained_refine": ("untrained step", "#e69f00"),
+    "full": ("full iLTN, the loop alone", "#0072b2"),
+    "search": ("with search", "#56b4e9"),
     "reasoning_only": ("reasoning-only iLTN", "#009e73"),
 }
-_COMPARED = ("grounding_only", "paper_preset", "no_search", "full")
+_COMPARED = ("grounding_only", "paper_preset", "full", "search")
 
 
 def draw_all(results: Results, embeddings: Embeddings, folder: Path) -> None:
@@ -94,7 +94,7 @@ def rule(results: Results) -> Figure:
             across = np.linspace(-0.2, 0.2, len(scores["cells"])) + position
             panel.scatter(across, scores["cells"], s=4, color=colour)
             panel.text(position, 1.04, f"{fmean(scores['solved']):.0%}", ha="center")
-        labels = [STYLES[model][0].replace(" ", "\n") for model in _COMPARED]
+        labels = [STYLES[model][0].split(",")[0].replace(" ", "\n") for model in _COMPARED]
         panel.set_xticks(range(len(labels)), labels)
         panel.set(title=names[test], ylabel="blank cells right", ylim=(0, 1.1))
         panel.yaxis.set_major_formatter(PercentFormatter(1))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,16 +19,37 @@ from .uniqueness import reread
 
 Beliefs = dict[str, Tensor]
 
-# The most steps that the bare loop may take at test time, and those of the paper's recipe.
-LOOP_STEPS, PAPER_STEPS = 40, 20
+# The most steps that the loop may take at test time: with restarts, without, and in the paper.
+LOOP_STEPS, SINGLE_RUN_STEPS, PAPER_STEPS = 1024, 96, 20
 # A poor reader leaves search with evidence so flat that proving an answer best takes very long.
 BUDGET = 3000
+# The weight of the rules' loss beside the baseline's cross-entropy.
+RULES_WEIGHT = 0.3
 
 
-def best_values(reasoner: iltn.Reasoner, beliefs: Beliefs, given: dict[str, Tensor]) -> Tensor:
+class Answers(NamedTuple):
+    """Values ``[N, n, n]``, and the steps ``[N]`` that the loop took, if it gave them."""
+
+    values: Tensor
+    steps: Tensor | None = None
+
+
+def searched(rules: iltn.KnowledgeBase, beliefs: Beliefs, given: Beliefs) -> Answers:
     """The most probable valid grids that search finds within the budget."""
-    values: Tensor = reasoner.solve(beliefs, given, budget=BUDGET).assignment["value"]
-    return values
+    return Answers(iltn.Reasoner(rules).solve(beliefs, given, budget=BUDGET).assignment["value"])
+
+
+def looped(reasoner: iltn.Reasoner, beliefs: Beliefs, given: Beliefs, steps: int) -> Answers:
+    """The likeliest values after the loop alone."""
+    trace = reasoner.eval()(beliefs, steps, given)
+    return Answers(trace.logits["value"][-1].argmax(-1), trace.steps)
+
+
+class Identity(nn.Module):
+    """In place of the refining stage, to show what perception does alone."""
+
+    def forward(self, logits: Tensor, problem: iltn.Problem) -> Tensor:
+        return logits
 
 
 class Model(nn.Module):
@@ -35,18 +59,22 @@ class Model(nn.Module):
         """The training objective, a scalar."""
         raise NotImplementedError
 
-    def answer(self, puzzles: Puzzles) -> dict[str, Tensor]:
-        """Values ``[N, n, n]`` under the name of the model, and of each of its controls."""
+    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+        """The answers of the model, and of each of its controls, by name."""
         raise NotImplementedError
 
 
 class GroundingOnly(Model):
-    """From picture to solution in one shot, by cross-entropy. Layers pool over a cell's peers."""
+    """An LTN: from picture to solution in one shot, by cross-entropy and the rules' loss.
+
+    Its layers pool over each cell's row, column and box.
+    """
 
     peers: Tensor
 
-    def __init__(self, size: int, width: int) -> None:
+    def __init__(self, rules: iltn.KnowledgeBase, size: int, width: int) -> None:
         super().__init__()
+        self.rules = rules.with_semantics("log")
         self.encoder, self.is_digit = Encoder(width), IsDigit(size)
         rows, columns = torch.arange(size).repeat_interleave(size), torch.arange(size).repeat(size)
         units = [rows, columns, rows // 3 * 3 + columns // 3][: 3 if size == 9 else 2]
@@ -66,68 +94,82 @@ class GroundingOnly(Model):
         return logits
 
     def loss(self, batch: Puzzles, temperature: float) -> Tensor:
-        return F.cross_entropy(self(batch.cells).movedim(-1, 1), batch.solutions)
+        logits = self(batch.cells)
+        broken: Tensor = self.rules(value=iltn.Logits(logits)).loss.mean()
+        return F.cross_entropy(logits.movedim(-1, 1), batch.solutions) + RULES_WEIGHT * broken
 
-    def answer(self, puzzles: Puzzles) -> dict[str, Tensor]:
+    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
         logits = self(puzzles.cells)
-        read = logits * has_ink(puzzles.cells)[..., None]
-        ruled = best_values(iltn.Reasoner(puzzles.rules()), {"value": read}, puzzles.given)
-        return {"grounding_only": logits.argmax(-1), "grounding_then_rules": ruled}
+        read = {"value": logits * has_ink(puzzles.cells)[..., None]}
+        ruled = searched(puzzles.rules(), read, puzzles.given)
+        return {"grounding_only": Answers(logits.argmax(-1)), "grounding_then_search": ruled}
 
 
-class Iterative(Model):
-    """An iLTN: first beliefs, then the reasoner, supervised along its whole trace."""
+class ReasoningOnly(Model):
+    """Symbols in. ``fit_reasoner`` trains it, and the full model starts from its stage."""
 
     def __init__(self, rules: iltn.KnowledgeBase) -> None:
         super().__init__()
-        self.reasoner = iltn.Reasoner(rules)
+        self.reasoner = iltn.Reasoner(rules, refine=iltn.LearnedRefine())
 
-    def trace_loss(self, beliefs: Beliefs, targets: Beliefs, temperature: float) -> Tensor:
+    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+        reasoner = iltn.Reasoner(puzzles.rules(), refine=self.reasoner.refine)
+        beliefs = {"value": clue_logits(puzzles.clues)}
+        return {"reasoning_only": looped(reasoner, beliefs, puzzles.given, LOOP_STEPS)}
+
+
+class Iterative(Model):
+    """An iLTN: first beliefs, then the reasoner, supervised along its whole trace.
+
+    Args:
+        rules: Those of training.
+        gumbel: Whether to train with the paper's noisy commitment, at a falling temperature.
+    """
+
+    def __init__(self, rules: iltn.KnowledgeBase, gumbel: bool) -> None:
+        super().__init__()
+        self.stage, self.gumbel = iltn.LearnedRefine(), gumbel
+        self.reasoner = iltn.Reasoner(rules, refine=self.stage, commit=iltn.Commit(0.1 * gumbel))
+
+    def trace_loss(
+        self, beliefs: Beliefs, given: Beliefs, targets: Beliefs, temperature: float
+    ) -> Tensor:
         """The paper's discounted loss over a random horizon, and a term for the halting head."""
         self.reasoner.commit.temperature = temperature
         horizons = iltn.sample_horizons(len(targets["value"]))
-        trace = self.reasoner(beliefs, steps=int(horizons.max()))
+        trace = self.reasoner(beliefs, int(horizons.max()), given)
         along = iltn.trace_loss(trace, targets, horizons=horizons) / horizons.float().mean()
         return along + iltn.halting_loss(trace, targets)
 
-    def under(self, rules: iltn.KnowledgeBase) -> iltn.Reasoner:
-        """The trained stages, with rules that they have not met."""
-        own = self.reasoner
-        return iltn.Reasoner(rules, refine=own.refine, commit=own.commit, halt=own.halt).eval()
-
     def controls(
-        self, rules: iltn.KnowledgeBase, beliefs: Beliefs, given: dict[str, Tensor]
-    ) -> dict[str, Tensor]:
-        """The answers from these beliefs with the whole reasoner, and with less and less of it."""
-        reasoner = self.under(rules)
-        loop = reasoner(beliefs, steps=LOOP_STEPS, given=given)
-        halted = loop.logits["value"][loop.steps - 1, torch.arange(len(loop.steps))]
-        recipe = iltn.Reasoner.paper(rules).eval()(beliefs, steps=PAPER_STEPS, given=given)
-        return {
-            "full": best_values(reasoner, beliefs, given),
-            "no_search": reasoner.solve(beliefs, given, search=False).assignment["value"],
-            "loop_only": halted.argmax(-1),
-            "paper_preset": recipe.logits["value"][-1].argmax(-1),
-        }
+        self, rules: iltn.KnowledgeBase, beliefs: Beliefs, given: Beliefs, ablate: bool
+    ) -> dict[str, Answers]:
+        """The answers from these beliefs: by the loop alone, by search, and by ablations."""
 
+        def loop(refine: nn.Module, steps: int, halt: nn.Module | None = None) -> Answers:
+            reasoner = iltn.Reasoner(rules, refine=refine, commit=self.reasoner.commit, halt=halt)
+            return looped(reasoner, beliefs, given, steps)
 
-class ReasoningOnly(Iterative):
-    """Symbols in. Only the step size and the halting head are left to learn."""
-
-    def loss(self, batch: Puzzles, temperature: float) -> Tensor:
-        beliefs = {"value": clue_logits(batch.clues)}
-        return self.trace_loss(beliefs, {"value": batch.solutions}, temperature)
-
-    def answer(self, puzzles: Puzzles) -> dict[str, Tensor]:
-        solution = self.under(puzzles.rules()).solve(clue_logits(puzzles.clues), puzzles.given)
-        return {"reasoning_only": solution.assignment}
+        if self.gumbel:
+            return {"gumbel_noise": loop(self.stage, LOOP_STEPS)} if ablate else {}
+        answers = {"full": loop(self.stage, LOOP_STEPS), "search": searched(rules, beliefs, given)}
+        answers["paper_preset"] = looped(iltn.Reasoner.paper(rules), beliefs, given, PAPER_STEPS)
+        if ablate:
+            single_run = copy.deepcopy(self.stage)
+            single_run.patience = None
+            answers["identity_refine"] = loop(Identity(), 1)
+            answers["fixed_refine"] = loop(iltn.Refine(), SINGLE_RUN_STEPS)
+            answers["untrained_refine"] = loop(iltn.LearnedRefine(), LOOP_STEPS)
+            answers["learned_halting"] = loop(single_run, SINGLE_RUN_STEPS, self.reasoner.halt)
+            answers["no_halting"] = loop(single_run, SINGLE_RUN_STEPS)
+        return answers
 
 
 class Full(Iterative):
     """Pictures in: perception, predicate, reasoner and halting head, trained together."""
 
-    def __init__(self, rules: iltn.KnowledgeBase, size: int, width: int) -> None:
-        super().__init__(rules)
+    def __init__(self, rules: iltn.KnowledgeBase, size: int, width: int, gumbel: bool) -> None:
+        super().__init__(rules, gumbel)
         self.encoder, self.is_digit = Encoder(width), IsDigit(size)
 
     def forward(self, cells: Tensor) -> Tensor:
@@ -136,21 +178,15 @@ class Full(Iterative):
 
     def loss(self, batch: Puzzles, temperature: float) -> Tensor:
         logits, shown = self(batch.cells), batch.clues >= 0
-        grounding = F.cross_entropy(logits[shown], batch.clues[shown])
-        return grounding + self.trace_loss(
-            {"value": logits}, {"value": batch.solutions}, temperature
-        )
+        reasoning = self.trace_loss({"value": logits}, {}, {"value": batch.solutions}, temperature)
+        return reasoning + F.cross_entropy(logits[shown], batch.clues[shown])
 
-    def answer(self, puzzles: Puzzles) -> dict[str, Tensor]:
-        logits, rules, given = self(puzzles.cells), puzzles.rules(), puzzles.given
-        answers = self.controls(rules, {"value": logits}, given)
-        shown = has_ink(puzzles.cells)
-        if puzzles.proper:
-            answers["no_rereading"] = answers["full"]
-            answers["full"] = reread(self.under(rules), logits, answers["full"], shown)
-        read = logits.argmax(-1).masked_fill(~shown, -1)
-        answers["read_then_solve"] = self.under(rules).solve(clue_logits(read), given).assignment
-        if puzzles.grade != "easy":
-            versed = self.under(puzzles.rules(puzzles.grade))
-            answers["no_search_strategies"] = versed.solve(logits, given, search=False).assignment
+    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+        logits, rules = self(puzzles.cells), puzzles.rules()
+        answers = self.controls(rules, {"value": logits}, puzzles.given, ablate)
+        if puzzles.proper and "search" in answers:
+            found, shown = answers["search"].values, has_ink(puzzles.cells)
+            answers["search_rereading"] = Answers(
+                reread(iltn.Reasoner(rules), logits, found, shown)
+            )
         return answers

@@ -10,7 +10,7 @@ from statistics import fmean
 from .figures import Results
 
 
-def table(runs: list[Results]) -> str:
+def table(runs: list[Results], measure: str = "solved") -> str:
     """A row for each model and a column for each test set."""
     tests = list(dict.fromkeys(test for run in runs for test in run["full"]))
     rows = [["model", *tests], ["---"] * (1 + len(tests))]
@@ -18,7 +18,8 @@ def table(runs: list[Results]) -> str:
         rows.append([model])
         for test in tests:
             found = [run[model][test] for run in runs if test in run.get(model, {})]
-            rows[-1].append(_spread([100 * fmean(scores["solved"]) for scores in found]))
+            means = [fmean(scores[measure]) for scores in found if measure in scores]
+            rows[-1].append(_spread([mean * (1 if measure == "steps" else 100) for mean in means]))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
@@ -31,12 +32,13 @@ def _spread(values: list[float]) -> str:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.study.table", description=__doc__)
     parser.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="the --out of each run")
-    folders = parser.parse_args(arguments).runs
+    parser.add_argument("--measure", choices=("solved", "cells", "steps"), default="solved")
+    options = parser.parse_args(arguments)
     try:
-        runs = [json.loads((folder / "scores.json").read_text()) for folder in folders]
+        runs = [json.loads((folder / "scores.json").read_text()) for folder in options.runs]
     except (OSError, ValueError) as error:
         parser.exit(2, f"{error}\n")
-    print(table(runs))
+    print(table(runs, options.measure))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 import iltn
 
+from ..puzzles.grids import clue_logits
 from .data import Puzzles
 from .models import Model
 
@@ -53,6 +54,18 @@ def rate_share(progress: float) -> float:
     return (
         progress / 0.1 if progress < 0.1 else (1 + math.cos(math.pi * (progress - 0.1) / 0.9)) / 2
     )
+
+
+def fit_on_symbols(
+    reasoner: iltn.Reasoner, puzzles: Puzzles, updates: int, seed: int, checkpoint: Path
+) -> None:
+    """Train the reasoner on the true clues, unless the checkpoint has the result."""
+    if not checkpoint.exists():
+        problems = clue_logits(puzzles.clues), puzzles.solutions
+        iltn.learn.fit_reasoner(reasoner, *problems, seconds=1e6, updates=updates, seed=seed)
+        with atomically(checkpoint) as path:
+            torch.save(reasoner.state_dict(), path)
+    reasoner.load_state_dict(torch.load(checkpoint, weights_only=True))
 
 
 def fit(model: Model, puzzles: Puzzles, setup: Setup, seed: int, checkpoint: Path) -> None:

@@ -69,7 +69,7 @@ class Lessons:
         """Look at about enough random examples to find one cohort."""
         batch, generator = self._batch, self._generator
         wanted = min(self._size * (self._drawn + 1) // (self._taught + 1), _MOST_DRAWN)
-        order = torch.randperm(batch.size, generator=generator).to(batch.device)
+        order = torch.randperm(batch.size, generator=generator, device="cpu").to(batch.device)
         drawn = order[: max(wanted, self._size)]
         with torch.no_grad():
             cohorts = [cohort for cohort in self._unfinished(drawn) if len(cohort.samples)]
@@ -111,8 +111,12 @@ class Lessons:
                 beliefs = problem.normalise(restricted(batch.atoms, beliefs, assignment))
             cohort = self.unfinished(Cohort(samples, beliefs, _Practice(problem.kb, own)))
             if isinstance(run.refine, LearnedRefine):
-                noise = torch.randn(cohort.beliefs.shape, generator=generator).to(beliefs)
-                again = torch.rand(len(cohort.samples), generator=generator) < _RESTARTED
+                noise = torch.randn(cohort.beliefs.shape, generator=generator, device="cpu").to(
+                    beliefs
+                )
+                again = (
+                    torch.rand(len(cohort.samples), generator=generator, device="cpu") < _RESTARTED
+                )
                 noisy = run.refine.restart(
                     cohort.beliefs, cohort.problem, again.to(batch.device), noise
                 )

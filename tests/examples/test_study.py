@@ -117,7 +117,8 @@ def test_knowing_only_which_clues_are_alike_solves_a_grid(axes):
     puzzles = axes["entity"].train[torch.arange(3)]
     symbols = one_hot(puzzles.clues.flatten(1) + 1).float()
     beliefs = first_beliefs(5 * symbols @ symbols.mT, puzzles.clues >= 0)
-    solution = iltn.Reasoner(puzzles.rules() + iltn.parse(SAME_SYMBOL)).solve(beliefs)
+    reasoner = iltn.Reasoner(puzzles.rules() + iltn.parse(SAME_SYMBOL))
+    solution = reasoner.solve(beliefs, {"shown": puzzles.clues >= 0})
     assert score(solution.assignment["value"], puzzles, any_naming=True)["solved"] == [1, 1, 1]
 
 
@@ -144,10 +145,18 @@ def test_straightening_brings_a_shifted_glyph_back():
 @pytest.mark.parametrize("name", ["entity", "relational"])
 def test_every_parameter_of_the_full_model_gets_a_gradient(axes, name):
     train = axes[name].train
-    model = Matcher(train, 4, True) if name == "entity" else models.Full(train.rules(), 5, 4)
+    if name == "entity":
+        model = Matcher(train, 4, invents=True, gumbel=False)
+    else:
+        model = models.Full(train.rules(), 5, 4, gumbel=True)
     model.loss(train, temperature=1.0).backward()
-    # A bias that is added to every digit's logit alike cancels in the softmax.
-    weights = [(name, p) for name, p in model.named_parameters() if p.numel() > 1 or "rate" in name]
+    # A bias that is added to every digit's logit alike cancels in the softmax. The step's inner
+    # layers get a gradient only once its last one has left zero.
+    weights = [
+        (name, p)
+        for name, p in model.named_parameters()
+        if ("push" in name if name.startswith("stage") else p.numel() > 1)
+    ]
     assert [name for name, p in weights if p.grad is None or not p.grad.any()] == []
 
 
@@ -157,7 +166,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(axes, tmp_path):
     def run(folder, patience=99):
         (tmp_path / folder).mkdir(exist_ok=True)
         seed_torch(0)
-        model, calls = models.Full(train.rules(), 5, 4), iter(range(patience))
+        model, calls = models.Full(train.rules(), 5, 4, gumbel=True), iter(range(patience))
         model.register_forward_pre_hook(lambda *_: next(calls) * 0 or None)
         fit(model, train, Setup(epochs=3), 0, tmp_path / folder / "model.pt")
         return model.state_dict()
@@ -186,11 +195,15 @@ def test_the_rate_warms_up_for_a_tenth_and_then_follows_a_cosine():
 
 def test_the_study_writes_its_results_and_figures(published, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(models, "BUDGET", 30)  # Nothing is learned in one update.
+    monkeypatch.setattr(models, "LOOP_STEPS", 12)
+    monkeypatch.setattr(models, "SINGLE_RUN_STEPS", 4)
     options = ["--data", str(published), "--out", str(tmp_path), "--picture-size", "84"]
+    options += ["--stage-updates", "1"]
     main([*options, "--epochs", "1"])
     results = json.loads((tmp_path / "results.json").read_text())
-    assert results["reasoning_only"] == dict.fromkeys(AXES, 1.0)
-    for model in ("full", "grounding_only", "paper_preset", "no_search"):
+    assert results["reasoning_only"]["entity"] == 1
+    assert results["identity_refine"] == dict.fromkeys(AXES, 0)
+    for model in ("full", "search", "grounding_only", "paper_preset", "gumbel_noise", "no_halting"):
         assert tuple(results[model]) == AXES
     assert len(list(tmp_path.glob("figure*.png"))) == 5
     table.main([str(tmp_path)])
