@@ -17,6 +17,7 @@ SUITES = (
     "operations",
     "language",
     "labels",
+    "exact",
     "solving",
     "problems",
     "likelihood",

@@ -1,0 +1,1 @@
+"""Entities and relations from few labelled sentences, with rules on their types."""
