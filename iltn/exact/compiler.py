@@ -91,7 +91,7 @@ def _tree(program: Program, budget: Budget) -> Tree:
     for name, factor in program.factors.items():
         if not factor.redundant:
             raise TooWideError(name, "is a plug-in with no decomposition that is small enough")
-    if sum(table.literals.size for table in program.tables) > budget.edges // 2:
+    if program.literals > budget.edges // 2:
         largest = max(program.tables, key=lambda table: table.literals.size)
         raise TooWideError(largest.rule, "has too many ground literals")
     forms = _forms(program)

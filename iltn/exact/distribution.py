@@ -89,8 +89,9 @@ class AnswerDistribution(Distribution):
         shape = self._broadcast([table.shape[:-1] for table in tables])
         # The axes that the batch lacks, or has only one sample along, go first.
         padded = (1,) * (len(shape) - len(self.batch_shape)) + tuple(self.batch_shape)
-        order = sorted(range(len(shape)), key=lambda axis: padded[axis] != 1)
-        count = math.prod([shape[axis] for axis in order if padded[axis] == 1])
+        first = [axis for axis, size in enumerate(padded) if size == 1]
+        order = first + [axis for axis in range(len(shape)) if axis not in first]
+        count = math.prod([shape[axis] for axis in first])
         joined = torch.cat([table.expand(*shape, -1) for table in tables], -1).permute(*order, -1)
         answers = joined.reshape(count, self._batch.size, joined.shape[-1]).mT.contiguous()
         log_probs = self._inference.log_prob(answers)
@@ -159,7 +160,7 @@ class AnswerDistribution(Distribution):
 
 def _rebuilt(inputs: Iterable[Tensor], original: AnswerDistribution) -> AnswerDistribution:
     logits, costs = inputs
-    if logits.dim() != 2:
+    if isinstance(logits, Tensor) and logits.dim() > 2:
         raise ValueError(
             "a function under vmap cannot return a distribution: return what you need of it, "
             "such as its marginals"

@@ -23,7 +23,7 @@ def broken_rules(
         given: Booleans ``[given, B]``.
         costs: ``[costs, B or 1]``. The second result is ``[costs, n, B]``, with their dtype.
     """
-    literals = sum(table.literals.size for table in circuit.program.tables) * answers.shape[2]
+    literals = circuit.program.literals * answers.shape[2]
     parts = answers.split(max(_MOST_LITERALS // max(literals, 1), 1))
     invalid, times = zip(*[_broken(circuit, part, given, costs) for part in parts], strict=True)
     return torch.cat(invalid), torch.cat(times, 1)

@@ -123,15 +123,30 @@ def _by_name(
 
 def padding_of(scene: Scene, atoms: Atoms, device: torch.device) -> Tensor | None:
     """Booleans ``[atoms, B or 1]``: the atoms that guards keep from every rule, if any may be."""
-    guarded = guarded_predicates(scene.rules).intersection(atoms.signatures)
-    if not guarded:
+    return unread_atoms(read_by_rules(scene, atoms), atoms, math.prod(scene.batch_shape), device)
+
+
+def read_by_rules(scene: Scene, atoms: Atoms) -> dict[str, Tensor]:
+    """The results of :func:`reading_steps`."""
+    return {name: scene.compute([step])[0] for name, step in reading_steps(scene, atoms).items()}
+
+
+def reading_steps(scene: Scene, atoms: Atoms) -> dict[str, Any]:
+    """For each predicate that may be padded, record which of its variables some rule reads."""
+    guarded, crisp = guarded_predicates(scene.rules), scene.planner.crisp
+    names = [name for name in atoms.signatures if name in guarded]
+    return {name: variables_read(crisp, scene.rules, name, atoms.signatures) for name in names}
+
+
+def unread_atoms(
+    tables: Mapping[str, Tensor], atoms: Atoms, samples: int, device: torch.device
+) -> Tensor | None:
+    """The padding, from what :func:`read_by_rules` gives."""
+    if not tables:
         return None
-    samples, unread = math.prod(scene.batch_shape), {}
+    unread = {}
     for name, signature in atoms.signatures.items():
-        read = torch.ones((), dtype=torch.bool, device=device)
-        if name in guarded:
-            steps = variables_read(scene.planner.crisp, scene.rules, name, atoms.signatures)
-            (read,) = scene.compute([steps])
+        read = tables.get(name, torch.ones((), dtype=torch.bool, device=device))
         unread[name] = (~read[..., None] if signature.one_of else ~read).expand(
             samples, *signature.shape
         )

@@ -7,6 +7,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ from ..logic.constraints.literals import (
     run_starts,
 )
 from ..logic.devices import moved_to
-from ..logic.modes import host_may_look
+from ..logic.modes import on_host
 from .atoms import Atoms
 from .deadline import check_time
 from .program import CountTable, Program
@@ -55,8 +56,12 @@ class Builder:
         self.factors: dict[str, Constraint] = {}
         self.members: dict[tuple[str, str], Sequence[str]] = {}
         self.partial: set[str] = set()
+        #: If a recipe is being made: by a table's id, the table and the step that computed it.
+        self.origins: dict[int, tuple[Tensor, Any]] | None = None
+        #: Once finished: the tables of truths, each with the rows that are used, and of costs.
+        self.sources: tuple[list[tuple[Tensor, Tensor]], list[Tensor]] = [], []
         self.begin("")
-        self._costs: list[Tensor] = []
+        self._costs = self.sources[1]
         self._next_cost = costs
         self._counts: list[CountTable] = []
         self._gates: list[CountTable] = []
@@ -135,9 +140,8 @@ class Builder:
         """A literal for each row of ``truths [rows, B or 1]``: a constant where that is certain."""
         literals = np.zeros(len(truths), dtype=np.int32)
         kept = truths.requires_grad or (self.general and truths.shape[1] != 1)
-        if not kept and host_may_look(truths.device):
-            certain = torch.stack([(truths == 1).all(1), (truths == 0).all(1)]).cpu().numpy()
-            literals[certain[0]], literals[certain[1]] = TRUE, FALSE
+        if not kept and (known := on_host(truths)) is not None:
+            literals[(known == 1).all(1)], literals[(known == 0).all(1)] = TRUE, FALSE
         varying = np.flatnonzero(literals == 0)
         if len(varying) < len(truths):
             truths = truths.index_select(0, torch.from_numpy(varying).to(truths.device))
@@ -188,7 +192,8 @@ class Builder:
 
             for first, values in self._given:
                 rows = renumber(slice(first, first + len(values)))
-                truths.append(values.index_select(0, torch.from_numpy(rows).to(values.device)))
+                self.sources[0].append((values, torch.from_numpy(rows).to(values.device)))
+                truths.append(values.index_select(0, self.sources[0][-1][1]))
             given, gates = size, []
             for table in sorted(self._gates, key=lambda table: (table.level, *table_kind(table))):
                 if len(rows := renumber(_output_span(table))):

@@ -25,7 +25,7 @@ from ..logic.syntax.normal_form import leading_foralls
 from ..logic.vocabulary import slots
 from .bindings import Binder, Bindings, Matches, tuples
 from .builder import Builder
-from .lookup import Lookup, binders_of
+from .lookup import Lookup, binders_of, known
 from .parts import Part, clauses_of, disjuncts_of
 from .rows import Column, Switched, as_ragged, by_cases, disjunctions, side_by_side
 from .selection import Selector
@@ -62,7 +62,7 @@ class FormulaGrounder:
     ) -> None:
         self._rule, self._builder, self._crisp, self._refuted = rule, builder, crisp, refuted
         self._open, self._sorts = builder.atoms.signatures.keys(), scene.layout.sorts(rule, cost)
-        self._lookup = Lookup(scene, self._sorts)
+        self._lookup = Lookup(scene, self._sorts, builder.origins)
         self._select = Selector(self._lookup, builder, scene.reader, crisp)
         scene.reader.rule = ""  # The caller names the rule in errors.
         for variable, sort in self._sorts.items():
@@ -226,10 +226,10 @@ class FormulaGrounder:
         assert isinstance(formula, Counting)
         (members,), bounds = self._witnesses(part, rows), []
         members = members.plain(self._builder) if isinstance(members, Switched) else members
-        for term, rounded in zip(formula.bounds, (torch.ceil, torch.floor), strict=False):
+        for term, rounded in zip(formula.bounds, (np.ceil, np.floor), strict=False):
             keys, which = rows.distinct(binders_of(term.free_variables, part.scope))
-            numbers = self._lookup.numbers(term, "the bound", part.scope, keys).detach().cpu()
-            whole = rounded(numbers.double()).numpy()[which]
+            numbers = known(self._lookup.numbers(term, "the bound", part.scope, keys))
+            whole = rounded(numbers.astype(float))[which]
             bounds.append(whole.clip(-1, members.lengths[:, None] + 1).astype(np.int64))
         if all(bound.shape[1] == 1 for bound in bounds):
             return [Count(members, *[bound[:, 0] for bound in bounds])]

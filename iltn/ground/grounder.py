@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..logic import Boolean, Constraint, Counts, Formula, KnowledgeBase, Signature, Term
+from ..logic import (
+    Boolean,
+    Constraint,
+    Counts,
+    Formula,
+    GroundingError,
+    KnowledgeBase,
+    Signature,
+    Term,
+)
 from ..logic.constraints.constraint import Instance, flat_batch
 from ..logic.constraints.literals import Mask
 from ..logic.devices import moved_to
@@ -19,19 +29,22 @@ from ..logic.engine.one_of import one_of_rules
 from ..logic.engine.padding import guarded_predicates
 from ..logic.engine.rules import lower_constraint
 from ..logic.engine.scene import Scene
-from ..logic.modes import ordinary_tensors, pinned, run_while_compiling
+from ..logic.modes import is_plain_eager, ordinary_tensors, pinned, run_while_compiling
 from ..logic.vocabulary import naming
 from .atoms import Atoms
-from .batch import Batch, Beliefs, padding_of
+from .batch import Batch, Beliefs, read_by_rules, reading_steps, unread_atoms
 from .builder import Builder
 from .formulas import FormulaGrounder
 from .givens import Given, Givens
 from .kernels import Kernels
 from .program import Program
+from .reuse import Numbers, Recipe
 
 _REMEMBERED_SHAPES = 8
+_MOST_RECIPES, _MOST_KEPT_LITERALS = 256, 1 << 24
 
 Shapes = tuple[tuple[str, tuple[int, ...], bool], ...]
+Kept = tuple[Program, Kernels, Recipe]
 
 
 class Options(NamedTuple):
@@ -96,6 +109,8 @@ class Grounder:
         self._uniform = [name for name, cost in kb.costs.items() if not isinstance(cost, Term)]
         self._predicates, self._kept = kb.open_predicates, len(kb.groundings)
         self._remembered: dict[str, Grounded] = {}
+        #: None where the program depends on more than shapes and shared facts.
+        self._recipes: dict[Hashable, Kept | None] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type[Grounder], tuple[KnowledgeBase]]:
@@ -128,7 +143,8 @@ class Grounder:
         }
         ignored = () if options.decompose else self._instance_names
         if refuted is not None or any(name not in ignored for name in groundings):
-            grounded = self._ground(atoms, given, like, instances, options, refuted)
+            reused = self._reused(atoms, given, like, options) if options.general else None
+            grounded = reused or self._ground(atoms, given, like, instances, options, refuted)
         else:
             signatures = atoms.signatures.values()
             shapes = tuple((s.name, tuple(map(pinned, s.shape)), s.one_of) for s in signatures)
@@ -177,6 +193,47 @@ class Grounder:
                 self._remembered[key] = grounded
         return key
 
+    def _reused(
+        self, atoms: Atoms, given: Givens, like: Tensor, options: Options
+    ) -> Grounded | None:
+        """What :meth:`_ground` gives, from the program of an earlier batch, if one can serve."""
+        if options.lazy or not is_plain_eager() or any(p.given for p in self._plugins.values()):
+            return None
+        scene = self._scene(atoms, given, like)
+        specs = tuple(scene.layout.specs.values())
+        key = specs, scene.layout.setting[:3], options
+        if any(spec.is_callable for spec in specs):
+            return None  # It must not be run on what the guards exclude.
+        with self._lock:
+            is_new, kept = key not in self._recipes, self._recipes.pop(key, None)
+            if is_new or (kept and not kept[2].fits(scene.sources)):
+                kept = self._recorded(atoms, given, like, options)
+            sizes = [one[0].literals if one else 0 for one in self._recipes.values()]
+            while len(sizes) >= _MOST_RECIPES or sum(sizes) > _MOST_KEPT_LITERALS:
+                del self._recipes[next(iter(self._recipes))], sizes[0]
+            self._recipes[key] = kept
+        if not kept or (numbers := kept[2].numbers(scene.sources)) is None:
+            return None
+        return _with_numbers(*kept[:2], numbers, scene, like, given)
+
+    def _recorded(self, atoms: Atoms, given: Givens, like: Tensor, options: Options) -> Kept | None:
+        builder = Builder(atoms, True, len(self._uniform), options.crisp)
+        builder.origins = {}
+        with ordinary_tensors(), torch.no_grad():
+            instances = {name: plugin.prepare({}) for name, plugin in self._plugins.items()}
+            scene = self._scene(atoms, given, like)
+            try:
+                self._write(builder, scene, instances, options)
+                program, read = builder.finish()[0], reading_steps(scene, atoms)
+            except GroundingError:  # Grounding with the guards tells whether they excuse it.
+                return None
+            recipe = Recipe.of(scene, builder, read)
+        return recipe and (program, Kernels(program, like.device), recipe)
+
+    def _scene(self, atoms: Atoms, given: Givens, like: Tensor) -> Scene:
+        blanks = {name: like.new_zeros(()).expand(s.shape) for name, s in atoms.signatures.items()}
+        return self.kb.scene(**blanks, **given.groundings)
+
     def _ground(
         self,
         atoms: Atoms,
@@ -187,7 +244,24 @@ class Grounder:
         refuted: Mask | None = None,
     ) -> Grounded:
         merge = options.crisp or not given.everything
-        builder, scene = Builder(atoms, options.general, len(self._uniform), merge), None
+        builder = Builder(atoms, options.general, len(self._uniform), merge)
+        needs_scene = len(self._plugins) < len(self.kb.rules) or self._guards
+        scene = self._scene(atoms, given, like) if needs_scene else None
+        self._write(builder, scene, instances, options, refuted)
+        program, truths, costs = builder.finish()
+        read = read_by_rules(scene, atoms) if scene and self._guards else {}
+        kernels = Kernels(program, like.device)
+        return _with_numbers(program, kernels, Numbers(truths, costs, read), scene, like, given)
+
+    def _write(
+        self,
+        builder: Builder,
+        scene: Scene | None,
+        instances: Mapping[str, Instance],
+        options: Options,
+        refuted: Mask | None = None,
+    ) -> None:
+        atoms = builder.atoms
         for name, plugin in self._plugins.items():
             builder.begin(name, self._uniform.index(name) if name in self.kb.costs else None)
             if plugin.signature.name not in atoms.signatures:
@@ -200,24 +274,10 @@ class Grounder:
                 literals = atoms.literals(plugin.signature)
                 if not (wanted and plugin.decompose(literals, builder, instances.get(name, ()))):
                     builder.factors[name] = plugin
-        if len(self._plugins) < len(self.kb.rules) or self._guards:
-            blanks = {
-                name: like.new_zeros(()).expand(s.shape) for name, s in atoms.signatures.items()
-            }
-            scene = self.kb.scene(**blanks, **given.groundings)
+        if scene:
             if options.lazy and refuted is None:
                 refuted = np.zeros(2 * atoms.count, dtype=bool)
             self._write_formulas(scene, builder, options.crisp, refuted)
-        program, *tables = builder.finish()
-        width = like.shape[1]
-        truths, costs = (
-            torch.cat(
-                [like.new_empty(0, width), *[_beside(like, t).expand(-1, width) for t in part]]
-            )
-            for part in tables
-        )
-        padding = padding_of(scene, atoms, like.device) if scene and self._guards else None
-        return Grounded(program, Kernels(program, like.device), truths, costs, padding, {}, given)
 
     def _write_formulas(
         self, scene: Scene, builder: Builder, crisp: bool, refuted: Mask | None
@@ -247,5 +307,22 @@ class Grounder:
                 builder.require(builder.given(valid.all(-1).reshape(1, -1))[:, None])
 
 
-def _beside(like: Tensor, table: Tensor) -> Tensor:
-    return moved_to(like.device, table).to(like.dtype)
+def _with_numbers(
+    program: Program,
+    kernels: Kernels,
+    numbers: Numbers,
+    scene: Scene | None,
+    like: Tensor,
+    given: Givens,
+) -> Grounded:
+    samples = math.prod(scene.batch_shape) if scene else 1
+    padding = unread_atoms(numbers.read, program.atoms, samples, like.device)
+    truths, costs = _joined(numbers.truths, like), _joined(numbers.costs, like)
+    return Grounded(program, kernels, truths, costs, padding, {}, given)
+
+
+def _joined(tables: Sequence[Tensor], like: Tensor) -> Tensor:
+    """``[rows, B]``, or ``[rows, 1]`` if the samples share every table."""
+    width = like.shape[1] if any(table.shape[1] != 1 for table in tables) else 1
+    parts = [moved_to(like.device, table).to(like.dtype).expand(-1, width) for table in tables]
+    return torch.cat([like.new_empty(0, width), *parts])

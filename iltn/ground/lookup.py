@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import override
 
@@ -17,11 +18,13 @@ from ..logic.engine import calls
 from ..logic.engine.frames import Frame
 from ..logic.engine.layout import Sort
 from ..logic.engine.numeric import number
+from ..logic.engine.padding import guarded_predicates
 from ..logic.engine.planner import Planner
 from ..logic.engine.program import Ref
 from ..logic.engine.scene import Scene
 from ..logic.engine.selection import join_facts, solve_for_variable
 from ..logic.engine.values import Axis, Value, union
+from ..logic.modes import on_host
 from ..logic.syntax.normal_form import Signed
 from ..logic.vocabulary import Slot
 from .bindings import Binder, Bindings, Matches, Scope
@@ -41,8 +44,13 @@ class Lookup:
     Results are ``[rows, B]``, or ``[rows, 1]`` if nothing that they read has a batch.
     """
 
-    def __init__(self, scene: Scene, sorts: Mapping[str, Sort]) -> None:
+    def __init__(
+        self, scene: Scene, sorts: Mapping[str, Sort], origins: dict[int, tuple[Tensor, Any]] | None
+    ) -> None:
         self._scene, self._reader, self.sorts = scene, scene.reader, sorts
+        self._origins = origins
+        #: Whether it is known where the guards hold. If not, finding the padding checks positions.
+        self.knows_guards = True
 
     def truths(
         self, signed: Signed, scope: Scope, rows: Bindings, new: Sequence[Binder], crisp: bool
@@ -50,7 +58,7 @@ class Lookup:
         """A formula's truth at each row, with each binding of the new binders in turn."""
         frame, axes = self._frame(scope, rows, new)
         planner = self._scene.planner.crisp if crisp else _MinMaxPlanner(self._reader, Product(), 1)
-        return self._table(planner.signed(signed, frame), axes).flatten(0, len(new))
+        return self._table(planner.signed(signed, frame), axes)
 
     def joined(
         self, signed: Signed, scope: Scope, rows: Bindings, new: Sequence[Binder]
@@ -62,7 +70,7 @@ class Lookup:
             return None
         positions = [joined.at(axis) for axis in axes]
         tables = [reader.expand(position, union(positions)).data for position in positions]
-        keys, *columns = (table.flatten().cpu().numpy() for table in self._computed(tables))
+        keys, *columns = (known(table.flatten()) for table in self._computed(tables))
         order = keys.argsort(kind="stable")
         found = {b: b.column(column[order]) for b, column in zip(new, columns, strict=True)}
         return Matches(rows, keys[order], found)
@@ -85,10 +93,11 @@ class Lookup:
         frame, axes = self._frame(scope, keys)
         what, size = f"{term}, as an argument of {slot.symbol},", layout.slot_size(slot) or 0
         table = self._table(self._reader.value(term, frame, rows=False), axes)
-        found = calls.as_index(table, 2, what, None, False).cpu().numpy()
+        found = known(calls.as_index(table, 2, what, None, False))
         outside = (found < 0) | (found >= size)
         needed = outside if keys.active is None else outside & keys.active
-        for position in np.broadcast_to(found, needed.shape)[needed][:1]:
+        is_checked = not self.knows_guards and slot.symbol in guarded_predicates(self._scene.rules)
+        for position in () if is_checked else np.broadcast_to(found, needed.shape)[needed][:1]:
             calls.require_position(int(position), what, size)
         return np.where(outside, -1, found).astype(np.int32)[which]
 
@@ -113,12 +122,26 @@ class Lookup:
 
     def _table(self, value: Value, axes: Sequence[Axis]) -> Tensor:
         batch = [axis for axis in self._reader.batch if axis in value.axes]
-        (table,) = self._computed([self._reader.expand(value, [*axes, *batch]).data])
-        return table if batch else table.unsqueeze(len(axes))
+        step = self._reader.expand(value, [*axes, *batch]).data
+        (table,) = self._computed([step])
+        table = (table if batch else table.unsqueeze(len(axes))).flatten(0, len(axes) - 1)
+        if self._origins is not None:
+            self._origins[id(table)] = table, step
+        return table
 
     def _computed(self, steps: list[Any]) -> list[Tensor]:
         """Constants stay on the CPU, where they can be read whatever the device."""
         return self._scene.compute(steps) if any(isinstance(s, Ref) for s in steps) else steps
+
+
+def known(table: Tensor) -> NDArray[Any]:
+    """Numbers that decide which atoms and bounds the ground program has."""
+    if (numbers := on_host(table)) is None:
+        raise ValueError(
+            "an open atom's argument, or a bound, depends on a tensor that cannot be read here, as "
+            "under vmap. Give that tensor a batch axis instead"
+        )
+    return numbers
 
 
 def binders_of(names: Iterable[str], scope: Scope) -> list[Binder]:

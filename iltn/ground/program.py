@@ -89,6 +89,11 @@ class Program:
     #: The rules of which only some instances are here, because they are grounded lazily.
     partial: frozenset[str] = frozenset()
 
+    @cached_property
+    def literals(self) -> int:
+        """How many literals its tables have."""
+        return sum(table.literals.size for table in self.tables)
+
     @property
     def gates(self) -> list[CountTable]:
         return [table for table in self.tables if table.output is not None]

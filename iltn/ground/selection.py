@@ -11,7 +11,7 @@ import torch
 from ..logic.constraints.literals import TRUE, Indices
 from ..logic.engine.reader import Reader
 from ..logic.engine.selection import is_sparse, may_be_undefined
-from ..logic.modes import host_may_look
+from ..logic.modes import on_host
 from .bindings import Binder, Bindings, Matches, tuples
 from .builder import Builder
 from .lookup import Lookup
@@ -53,24 +53,29 @@ class Selector:
         if new and (matches := self._lookup.joined(*question)):
             return self.join(rows, which, matches)[0]
         truths = self._lookup.truths(*question, crisp=self._crisp or condition.is_guard)
-        may_look, differs = host_may_look(truths.device), truths.shape[1] != 1
+        builder, known, differs = self._builder, on_host(truths), truths.shape[1] != 1
         # A truth of 0 has a gradient too.
-        if may_look and not (truths.requires_grad or (differs and self._builder.general)):
-            possible = (truths != 0).any(1)
-            self._builder.afford(int(possible.count_nonzero()))
-            places = possible.nonzero()[:, 0]
-            truths = truths.index_select(0, places)
+        if known is not None and not (truths.requires_grad or (differs and builder.general)):
+            possible = known.any(1)
+            builder.afford(int(np.count_nonzero(possible)))
+            places = np.flatnonzero(possible)
+            known, truths = (
+                known[places],
+                truths.index_select(0, torch.from_numpy(places).to(truths.device)),
+            )
         else:
-            self._builder.afford(len(truths))
-            places = torch.arange(len(truths), device="cpu")
-        rows, match = self.join(rows, which, Matches.of(keys, new, places.cpu().numpy()))
+            builder.afford(len(truths))
+            places = np.arange(len(truths))
+        rows, match = self.join(rows, which, Matches.of(keys, new, places))
         literals = self._builder.given(truths)
         if (literals == TRUE).all():
             return rows
         rows = replace(rows, conditions=(*rows.conditions, literals[match]))
-        if not (condition.is_guard and differs and may_look):
+        if condition.is_guard and (known is None or builder.origins is not None):
+            self._lookup.knows_guards = False
+        if known is None or not (condition.is_guard and differs and self._lookup.knows_guards):
             return rows
-        active = truths.cpu().numpy()[match]
+        active = known[match]
         rows = replace(rows, active=active if rows.active is None else active & rows.active)
         assert rows.active is not None
         return rows if self._builder.general else rows.take(np.flatnonzero(rows.active.any(1)))

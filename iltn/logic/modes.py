@@ -10,6 +10,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.utils import _python_dispatch, _pytree
 from typing_extensions import override
@@ -29,6 +30,23 @@ def host_may_look(device: torch.device) -> bool:
         return False
     transforms = torch._C._functorch.get_interpreter_stack()
     return not transforms or all(level.key() != _VMAP for level in transforms)
+
+
+def on_host(tensor: Tensor) -> NDArray[Any] | None:
+    """A tensor's numbers, if they can be known. Under ``vmap`` those that it does not map can."""
+    functorch = torch._C._functorch
+    if torch.compiler.is_dynamo_compiling() or tensor.is_meta:
+        return None
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        if functorch.is_batchedtensor(tensor):
+            return None
+        tensor = functorch.get_unwrapped(tensor)
+    is_ordinary = type(tensor) is Tensor and tensor.is_cpu
+    if not (is_ordinary or is_transformed() or host_may_look(tensor.device)):
+        return None
+    with torch._C._DisableFuncTorch():
+        plain = tensor.detach().cpu()
+        return (plain.float() if plain.dtype == torch.bfloat16 else plain).numpy()
 
 
 def looking_is_free(tensor: Tensor) -> bool:

@@ -165,6 +165,37 @@ def test_a_padded_sample_gets_what_it_would_alone():
     assert padded.topk(4).answers[:, 1, :3].equal(alone.topk(4).answers)
 
 
+def test_a_later_batch_is_checked_like_the_first_and_may_change_shared_facts():
+    kb = iltn.parse(CRF + "banned: forall t, a where t < n: off(a) -> ~tag(t, a)")
+    exact, logits, cost = iltn.Exact(kb), torch.randn(2, 6, 5), torch.randn(5, 5)
+    off, n = torch.zeros(5), torch.tensor([2, 3])
+    for change in (lambda: None, lambda: n.add_(3), lambda: off[1].fill_(1), cost.neg_):
+        change()
+        given = {"cost": cost, "n": n, "off": off}
+        alone = [
+            iltn.Exact(kb)(z[:m], given | {"n": int(m)}) for z, m in zip(logits, n, strict=True)
+        ]
+        expected = torch.stack([dist.log_satisfaction for dist in alone])
+        torch.testing.assert_close(exact(logits, given).log_satisfaction, expected)
+    with pytest.raises(ValueError, match="is 6, but it must be from 0 to 5"):
+        exact(logits, given | {"n": n + 1})
+    with pytest.raises(ValueError, match="the cost"):
+        exact(logits, given | {"cost": cost / 0})
+
+
+def test_costs_and_facts_may_be_undefined_in_the_padding():
+    exact = iltn.Exact(iltn.parse("r [soft=price(t)]: forall t where t < n: hint(t) -> p(t)"))
+    logits, n = torch.randn(2, 4), torch.tensor([4, 2])
+    clean = {"price": torch.randn(2, 4), "hint": torch.ones(2, 4)}
+    expected = exact(logits, clean | {"n": n}).marginals
+    for name, table in clean.items():
+        spoilt = table.masked_fill(torch.arange(4) >= n[:, None], math.nan)
+        for module in (exact, iltn.Exact(exact.kb)):
+            torch.testing.assert_close(
+                module(logits, clean | {name: spoilt, "n": n}).marginals, expected
+            )
+
+
 def test_a_fixed_guard_makes_no_padding():
     kb = iltn.parse("forall t where t < 1: hint(t) -> p(t)")
     dist = iltn.Exact(kb)(torch.zeros(4), {"hint": torch.ones(4)})

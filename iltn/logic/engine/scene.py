@@ -42,12 +42,15 @@ class Scene:
         self.batch_shape = torch.Size(self.layout.batch_shape)
         self.reader = Reader(self.layout)
         self.planner = Planner(self.reader, semantics, p)
+        #: What each input holds, and every step whose result has been asked for.
+        self.sources, self.computed = inputs.sources, list[Any]()
         self._known: dict[Ref, Any] = dict(
             zip(self.reader.inputs.values(), inputs.sources, strict=True)
         )
 
     def compute(self, outputs: Sequence[Any]) -> list[Any]:
         """Run recorded steps, and keep what the groundings' own code has returned."""
+        self.computed += outputs
         steps = steps_behind(outputs)
         known = [step for step in steps if step in self._known]
         called = [
