@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import argparse
 import copy
-import math
 import random
-import sys
-from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
-from statistics import mean
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from ..puzzles.options import positive
-from .data import TYPES, Sentence, entities_of, generate, read_splits
-from .encoder import pretrained, stand_in
-from .model import WELL_TYPED, Model, Pair, best_tags, pairs_of
+from .data import TYPES, Sentence, entities_of
+from .model import WELL_TYPED, Model, best_tags, pairs_of
 
 BATCH = 12
 #: What may be added to the logit of "no relation". The validation sentences choose.
@@ -42,7 +34,9 @@ def labelled_loss(model: Model, examples: Sequence[Example]) -> Tensor:
     ]
     logits = model.pairs(vectors, tags, pairs)["relation"]
     loss = cross_entropy(tags, torch.tensor([tag for own in sentences for tag in own.tags]))
-    return loss + cross_entropy(logits, torch.tensor(relations).long(), reduction="sum") / max(len(pairs), 1)
+    return loss + cross_entropy(logits, torch.tensor(relations).long(), reduction="sum") / max(
+        len(pairs), 1
+    )
 
 
 def unlabelled_loss(model, teacher, vectors, with_rules):
@@ -54,9 +48,17 @@ def unlabelled_loss(model, teacher, vectors, with_rules):
         taught = teacher.pairs(vectors, logits, pairs)
         taught["relation"][:, 0] += K["bias"]
         if K["hard"] == 1:
-            target = WELL_TYPED(taught).mode if with_rules else {n: z.argmax(1) for n, z in taught.items()}
+            target = (
+                WELL_TYPED(taught).mode
+                if with_rules
+                else {n: z.argmax(1) for n, z in taught.items()}
+            )
         else:
-            target = WELL_TYPED(taught).marginals if with_rules else {n: z.softmax(1) for n, z in taught.items()}
+            target = (
+                WELL_TYPED(taught).marginals
+                if with_rules
+                else {n: z.softmax(1) for n, z in taught.items()}
+            )
     own = model.tags(vectors)
     loss = K["tag"] * cross_entropy(own, torch.tensor(sum(tags, [])))
     if not pairs:
@@ -79,7 +81,9 @@ def fit(model, labelled, unlabelled, steps, with_rules=False):
     for _ in range(steps):
         loss = labelled_loss(model, random.choices(labelled, k=BATCH))
         if unlabelled:
-            loss = loss + unlabelled_loss(model, teacher, random.choices(unlabelled, k=2*BATCH), with_rules)
+            loss = loss + unlabelled_loss(
+                model, teacher, random.choices(unlabelled, k=2 * BATCH), with_rules
+            )
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -88,7 +92,9 @@ def fit(model, labelled, unlabelled, steps, with_rules=False):
 
 
 @torch.no_grad()
-def scores(model: Model, examples: Sequence[Example], with_rules: bool) -> tuple[float, list[float]]:
+def scores(
+    model: Model, examples: Sequence[Example], with_rules: bool
+) -> tuple[float, list[float]]:
     vectors, sentences = zip(*examples, strict=True)
     tag_logits = model.tags(vectors)
     tags = best_tags(tag_logits, [len(own) for own in vectors], with_rules)
@@ -101,8 +107,14 @@ def scores(model: Model, examples: Sequence[Example], with_rules: bool) -> tuple
             logits[role] = one_hot(kinds, len(TYPES)).log()
     relations = WELL_TYPED(logits).mode["relation"] if with_rules else logits["relation"].argmax(2)
     gold = [sentence.tags for sentence in sentences]
-    true = {(*p[:3], r) for p in pairs_of(gold) if (r := sentences[p.sentence].relations.get((p.subject.last, p.object.last)))}
-    found = [{(*p[:3], r) for p, r in zip(pairs, own, strict=True) if r} for own in relations.tolist()]
+    true = {
+        (*p[:3], r)
+        for p in pairs_of(gold)
+        if (r := sentences[p.sentence].relations.get((p.subject.last, p.object.last)))
+    }
+    found = [
+        {(*p[:3], r) for p, r in zip(pairs, own, strict=True) if r} for own in relations.tolist()
+    ]
     ents = [{(n, e) for n, own in enumerate(t) for e in entities_of(own)} for t in (tags, gold)]
     return f1(*ents), [f1(own, true) for own in found]
 
