@@ -48,6 +48,11 @@ class Bindings:
     def unbound(self, binders: Iterable[Binder]) -> list[Binder]:
         return [binder for binder in dict.fromkeys(binders) if binder not in self.columns]
 
+    def equals(self, other: Bindings) -> bool:
+        """Whether they have the same rows, under the same guards."""
+        pairs = [(column, other.columns[binder]) for binder, column in self.columns.items()]
+        return all(np.array_equal(*pair) for pair in [*pairs, (self.active, other.active)])  # type: ignore[arg-type]
+
     def nested(self) -> Bindings:
         """These rows, as the start of a quantifier within them."""
         return replace(self, conditions=(), origin=np.arange(self.count, dtype=np.int32))

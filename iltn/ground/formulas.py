@@ -64,6 +64,8 @@ class FormulaGrounder:
         self._open, self._sorts = builder.atoms.signatures.keys(), scene.layout.sorts(rule, cost)
         self._lookup = Lookup(scene, self._sorts, builder.origins)
         self._select = Selector(self._lookup, builder, scene.reader, crisp)
+        #: The gates of each subformula so far, so that one which is shared is grounded once.
+        self._written: dict[tuple[object, ...], list[tuple[Bindings, Literals]]] = {}
         scene.reader.rule = ""  # The caller names the rule in errors.
         for variable, sort in self._sorts.items():
             if (domain := scene.layout.vocabulary.domains.get(sort.name or "")) and domain.members:
@@ -179,7 +181,12 @@ class FormulaGrounder:
             crisp = self._crisp or part.is_guard
             truths = self._lookup.truths(part.signed, part.scope, keys, (), crisp)
             return self._builder.given(truths)[which]
-        return self._all_hold(self._clause(operands, keys), keys)[which]
+        key = id(formula), part.positive, part.is_guard, *part.binders
+        written = self._written.setdefault(key, [])
+        literals = next((own for earlier, own in written if earlier.equals(keys)), None)
+        if literals is None:
+            written.append((keys, literals := self._all_hold(self._clause(operands, keys), keys)))
+        return literals[which]
 
     def _all_hold(self, counts: Sequence[Count], rows: Bindings) -> Literals:
         gates = [self._builder.gate(*count, binding=rows.by_name) for count in counts]

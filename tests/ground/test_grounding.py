@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import iltn
+from iltn.ground.builder import Builder
 
 TRANSITIVE = "forall x, y, z: r(x, y) & r(y, z) -> r(x, z)"
 
@@ -167,3 +168,17 @@ iltn.Reasoner(iltn.parse({TRANSITIVE!r}))(torch.zeros(282, 282), 1)
 """
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "too large to reason with" in run.stderr
+
+
+def test_a_subformula_that_python_shares_is_grounded_once(monkeypatch):
+    x, p = iltn.Variable("x"), iltn.Predicate("p", 2, 15)
+    same = p(x, 0)
+    for place in range(1, 15):
+        same = (same & p(x, place)) | (~same & ~p(x, place))
+    kb, gates, gate = iltn.KnowledgeBase([iltn.forall(x, same)]), [], Builder.gate
+    monkeypatch.setattr(Builder, "gate", lambda *a, **k: gates.append(1) or gate(*a, **k))
+    world = torch.rand(20, 2, 15) < 0.5
+    solution = iltn.Reasoner(kb).solve(torch.where(world, math.inf, -math.inf))
+    even = (~world).sum(-1).remainder(2).eq(0).all(-1)
+    assert solution.solved.tolist() == kb.check(p=world).ok.tolist() == even.tolist()
+    assert 0 < len(gates) < 500  # Written out, it has 49,000.

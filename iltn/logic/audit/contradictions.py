@@ -88,9 +88,12 @@ class _Theory:
         self._groups = groups
         self._atoms: dict[Hashable, int] = {}
         self._clauses: list[Clause] = []
+        #: The clauses of each subformula of the current one. It is kept, so its id stays its own.
+        self._known: dict[tuple[int, bool], tuple[Signed, list[Clause]]] = {}
 
     def add(self, group: int, formula: Formula, binding: Binding) -> None:
         if len(self._clauses) < MAX_CLAUSES:
+            self._known.clear()
             self._clauses += [c | {2 * group + 1} for c in self._implied((formula, True), binding)]
 
     def conflicts(self, switches: Mask) -> Mask:
@@ -125,6 +128,11 @@ class _Theory:
 
     def _implied(self, signed: Signed, binding: Binding) -> list[Clause]:
         """Clauses that follow from a formula or its negation. What is too complex gives none."""
+        if (key := (id(signed[0]), signed[1])) not in self._known:
+            self._known[key] = signed, list(dict.fromkeys(self._expanded(signed, binding)))
+        return self._known[key][1]
+
+    def _expanded(self, signed: Signed, binding: Binding) -> list[Clause]:
         formula, positive = signed
         if isinstance(formula, Atom):
             arguments = [

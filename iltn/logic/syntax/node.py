@@ -27,12 +27,14 @@ class Node:
         return tuple({name: None for child in self.children for name in child.free_variables})
 
     def walk(self) -> Iterator[Node]:
-        """This node and all below it, from left to right."""
+        """This node and all below it, from left to right. A shared one comes once."""
         pending: list[Node] = [self]
+        seen = set()
         while pending:
-            node = pending.pop()
-            yield node
-            pending.extend(reversed(node.children))
+            if id(node := pending.pop()) not in seen:
+                seen.add(id(node))
+                yield node
+                pending.extend(reversed(node.children))
 
     def require_within_limits(self) -> None:
         """Refuse a tree too deep or too large to work on, without recursing into it."""
