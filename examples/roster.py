@@ -61,6 +61,11 @@ class Ward:
     def given(self) -> dict[str, Tensor | int]:
         return {**vars(self), "Week": len(self.need) // 7}
 
+    def without(self, people: int) -> Ward:
+        """The same needs, with the last few people gone."""
+        own = {name: table[: len(self.senior) - people] for name, table in vars(self).items()}
+        return Ward(**own | {"need": self.need})
+
 
 def generate(people: int, weeks: int, seed: int = 0) -> Ward:
     """A ward in which many want the same weekends off, so that not every wish can be met."""
@@ -93,6 +98,12 @@ def plan(ward: Ward) -> tuple[iltn.Solution, iltn.Report]:
     kb = iltn.parse(RULES)
     solution = iltn.Reasoner(kb).solve(torch.zeros(*ward.on_leave.shape, len(SHIFTS)), ward.given)
     return solution, kb.check(works=solution.truths, **ward.given)
+
+
+def why_not(ward: Ward) -> iltn.Conflict:
+    """The rules, days and people that leave an understaffed ward with no roster."""
+    logits = torch.zeros(*ward.on_leave.shape, len(SHIFTS))
+    return iltn.Reasoner(iltn.parse(RULES)).conflict(logits, ward.given)
 
 
 def as_text(shifts: Tensor) -> str:
@@ -138,16 +149,23 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.roster", description=__doc__)
     parser.add_argument("--people", type=positive, default=24)
     parser.add_argument("--weeks", type=positive, default=4)
+    parser.add_argument("--absent", type=int, default=0, help="leave the ward this many short")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--picture", type=Path, default=Path("out/roster.png"))
     options = parser.parse_args(arguments)
     if options.people < FEWEST_PEOPLE:
         parser.error(f"three shifts a day need at least {FEWEST_PEOPLE} people")
+    if not 0 <= options.absent < options.people:
+        parser.error(f"--absent must be from 0 to {options.people - 1}, got {options.absent}")
 
-    solution, report = plan(generate(options.people, options.weeks, options.seed))
+    ward = generate(options.people, options.weeks, options.seed).without(options.absent)
+    solution, report = plan(ward)
+    if solution.status == iltn.Status.NO_SOLUTION:
+        print("No roster obeys the rules.", conflict := why_not(ward))
+        print(f"rules in conflict: {len(conflict.rules)}")
+        return
     if not solution.solved:
-        proved = solution.status == iltn.Status.NO_SOLUTION
-        parser.exit(1, "no roster obeys the rules\n" if proved else "no roster was found in time\n")
+        parser.exit(1, "no roster was found in time\n")
     print(as_text(solution.assignment))
     wishes = list(report.rows())
     for wish in wishes:

@@ -1,4 +1,4 @@
-"""Solve files of Sudoku, KenKen (JSON lines) or DIMACS CNF, and print a line for each instance."""
+"""Solve files of Sudoku, KenKen (JSON lines), CNF or WCNF, and print a line for each instance."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 import iltn
 
-from .puzzles.dimacs import Cnf, parse_cnf
+from .puzzles.dimacs import Cnf, Wcnf, parse_cnf, parse_wcnf
 from .puzzles.formats import kind_of
 from .puzzles.grids import clue_logits
 from .puzzles.kenken_file import KenKen, parse_kenken
@@ -48,6 +48,8 @@ def read_instances(path: Path) -> list[Instance]:
     kind = kind_of(text, path)
     if kind == "cnf":
         return [parse_cnf(text)]
+    if kind == "wcnf":
+        return [parse_wcnf(text)]
     if kind == "kenken":
         return list(parse_kenken(text))
     try:
@@ -66,9 +68,7 @@ def batches(instances: list[Instance], strategies: iltn.kb.Tier) -> Iterator[Bat
         elif isinstance(instance, KenKen):
             kenkens[instance.size][position] = instance
         else:
-            variables = max(instance.variables, 1)  # Preprocessors write "p cnf 0 0".
-            kb = iltn.kb.clauses(instance.clauses, variables=variables)
-            yield Batch([position], kb, torch.zeros(1, variables))
+            yield Batch([position], *_as_rules(instance))
     for size, grids in sudokus.items():
         kb = iltn.kb.sudoku(size, strategies=strategies)
         for positions in _chunks(list(grids), size):
@@ -80,6 +80,19 @@ def batches(instances: list[Instance], strategies: iltn.kb.Tier) -> Iterator[Bat
             cages = iltn.kb.pack_cages(size, [caged[position].cages for position in positions])
             logits = torch.zeros(len(positions), size, size, size)
             yield Batch(positions, kb, logits, {"cages": cages})
+
+
+def _as_rules(formula: Cnf) -> tuple[iltn.KnowledgeBase, Tensor]:
+    """A soft literal is a logit. Any other soft clause gets an excuse, which costs its weight."""
+    clauses = list(formula.clauses)
+    logits = [0] * max(formula.variables, 1)  # Preprocessors write "p cnf 0 0".
+    for weight, clause in formula.soft if isinstance(formula, Wcnf) else ():
+        if len(clause) == 1:
+            logits[abs(clause[0]) - 1] += weight if clause[0] > 0 else -weight
+        else:
+            logits.append(-weight)
+            clauses.append([*clause, len(logits)])
+    return iltn.kb.clauses(clauses, len(logits)), torch.tensor([logits], dtype=torch.float64)
 
 
 def _chunks(positions: list[int], size: int) -> Iterator[list[int]]:
@@ -98,10 +111,10 @@ def spell(instance: Instance, values: list[int]) -> str:
 
 def solve(
     instances: list[Instance], options: argparse.Namespace, progress: Callable[[int], object]
-) -> tuple[list[str], int]:
-    """The line for each instance, and how many were solved without a retraction."""
-    lines, direct = [""] * len(instances), 0
-    budget = {"budget": options.budget} if options.budget else {}
+) -> tuple[list[str], int, dict[int, float]]:
+    """The line for each instance, how many were solved without a retraction, and for each
+    answer how far it may be from the best."""
+    lines, direct, gaps = [""] * len(instances), 0, {}
     for batch in batches(instances, options.strategies):
         solution = iltn.Reasoner(batch.kb).solve(
             batch.logits,
@@ -109,14 +122,17 @@ def solve(
             search=options.search,
             seed=options.seed,
             progress=progress,
-            **budget,
+            budget=options.budget,
+            seconds=options.seconds,
         )
         direct += int((solution.solved & (solution.retractions == 0)).sum())
         answers = solution.assignment.flatten(1).tolist()
         statuses = solution.status.tolist()
         for position, status, values in zip(batch.positions, statuses, answers, strict=True):
             lines[position] = _VERDICTS.get(status) or spell(instances[position], values)
-    return lines, direct
+        found = zip(batch.positions, solution.gap.tolist(), statuses, strict=True)
+        gaps |= {position: gap for position, gap, status in found if status not in _VERDICTS}
+    return lines, direct, gaps
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -124,9 +140,12 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help="- is standard input")
     parser.add_argument("--strategies", choices=["easy", "moderate", "hard"], default="easy")
     parser.add_argument("--budget", type=positive, help="steps an instance may take")
+    parser.add_argument("--seconds", type=float, help="for each formula, or all grids of a size")
     parser.add_argument("--no-search", dest="search", action="store_false", help="never retract")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
+    if options.seconds is not None and not options.seconds > 0:
+        parser.error(f"--seconds must be positive, got {options.seconds:g}")
 
     instances: list[Instance] = []
     for path in options.files:
@@ -137,7 +156,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     start, total = time.perf_counter(), len(instances)
     with tqdm(total=total, disable=None, leave=False) as bar:
-        lines, direct = solve(instances, options, bar.update)
+        lines, direct, gaps = solve(instances, options, bar.update)
     seconds = time.perf_counter() - start
     print("\n".join(lines))
     impossible, unsolved = map(lines.count, _VERDICTS.values())
@@ -147,6 +166,11 @@ def main(arguments: list[str] | None = None) -> None:
         f"{solved / total:.1%} with search; {impossible} with no solution, {unsolved} unsolved",
         file=sys.stderr,
     )
+    for position, gap in sorted(gaps.items()):
+        if isinstance(formula := instances[position], Wcnf):
+            if gap:
+                print(f"line {position + 1} may cost up to {gap:g} too much", file=sys.stderr)
+            print(f"cost: {formula.cost(map(int, lines[position].split()))}")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
-"""Readers for the DIMACS formats: formulas in conjunctive normal form, and graphs."""
+"""Readers for the DIMACS formats: CNF formulas, weighted ones, and graphs."""
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .text import FormatError, numbered_lines
 
 MAX_VARIABLES = 1_000_000
 MAX_VERTICES = 5_000
+#: Up to this total, float64 holds every sum of weights exactly.
+MAX_WEIGHT = 2**53
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,17 @@ class Cnf:
 
     variables: int
     clauses: list[list[int]]
+
+
+@dataclass(frozen=True)
+class Wcnf(Cnf):
+    """Besides its hard ``clauses``, ``soft`` ones that each cost their weight if they fail."""
+
+    soft: list[tuple[int, list[int]]]
+
+    def cost(self, literals: Iterable[int]) -> int:
+        true = set(literals)
+        return sum(weight for weight, clause in self.soft if true.isdisjoint(clause))
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,51 @@ def parse_cnf(text: str) -> Cnf:
     if len(clauses) != declared:
         raise FormatError(header, f"{declared} clauses are declared, but {len(clauses)} follow")
     return Cnf(variables, clauses)
+
+
+def parse_wcnf(text: str) -> Wcnf:
+    """Read a MaxSAT problem. Hard clauses start with ``h``, or under a header weigh its top.
+
+    >>> parse_wcnf("h 1 2 0\\n3 -1 0") == parse_wcnf("p wcnf 2 2 9\\n9 1 2 0\\n3 -1 0")
+    True
+    """
+    lines, top, declared = _content(text), math.inf, None
+    header, words = next(lines, (1, []))
+    if words[:1] == ["p"]:
+        top = _integer(words.pop(), header) if len(words) == 5 else top
+        counts = "VARIABLES CLAUSES [TOP]"
+        _, most, declared = _header(iter([(header, words)]), ("wcnf",), counts, MAX_VARIABLES)
+    else:
+        lines, most = itertools.chain([(header, words)], lines), MAX_VARIABLES
+    hard: list[list[int]] = []
+    soft: list[tuple[int, list[int]]] = []
+    clause, total = None, 0
+    for number, word in ((number, word) for number, words in lines for word in words):
+        if clause is None:
+            clause = []
+            if word == "h" or (weight := _integer(word, number)) >= top:
+                hard.append(clause)
+            elif weight < 0:
+                raise FormatError(number, f"a weight cannot be negative, found {weight}")
+            elif (total := total + weight) > MAX_WEIGHT:
+                raise FormatError(number, f"the soft weights add up to over {MAX_WEIGHT:,}")
+            else:
+                soft.append((weight, clause))
+        elif abs(literal := _integer(word, number)) > most:
+            raise FormatError(number, f"literal {literal}, but the last variable is {most:,}")
+        elif literal:
+            clause.append(literal)
+        else:
+            clause = None
+    if declared is None:
+        # With no count to check, this is the only sign of a truncated file.
+        if clause is not None:
+            raise FormatError(number, "the last clause does not end with 0")
+        clauses = itertools.chain(hard, (clause for _, clause in soft))
+        most = max((abs(literal) for clause in clauses for literal in clause), default=0)
+    elif (count := len(hard) + len(soft)) != declared:
+        raise FormatError(header, f"{declared} clauses are declared, but {count} follow")
+    return Wcnf(most, hard, soft)
 
 
 def parse_graph(text: str) -> Graph:
@@ -101,6 +161,6 @@ def _header(
 
 
 def _integer(word: str, line: int) -> int:
-    if not re.fullmatch(r"[-+]?[0-9]{1,18}", word):
+    if not re.fullmatch(r"[-+]?[0-9]{1,20}", word):
         raise FormatError(line, f"expected a whole number, found {word[:30]!r}")
     return int(word)

@@ -8,19 +8,17 @@ from typing import Literal
 
 from .text import numbered_lines
 
-_WCNF = "weighted CNF (WCNF, for MaxSAT)"
+_WCNF_LINE = r"p[ \t]+wcnf\b|h([ \t]+-?[1-9]\d*)*[ \t]+0[ \t]*$"
 _OPB = "a pseudo-Boolean problem (OPB)"
-_BY_SUFFIX = {".wcnf": _WCNF, ".opb": _OPB}
 # How some line of each format starts.
 _BY_LINE = {
-    r"p[ \t]+wcnf\b|h([ \t]+-?[1-9]\d*)*[ \t]+0[ \t]*$": _WCNF,
     r"\* *#variable=|(min:[ \t]*)?[-+]?\d+[ \t]+~?x\d+\b.*(=[ \t]*[-+]?\d+[ \t]*;)": _OPB,
     r"\((set-logic|declare-fun|declare-const)\b": "SMT-LIB",
 }
 _CLAUSE = re.compile(r"(-?[1-9]\d*\s+)+0")
 
 
-def kind_of(text: str, path: Path) -> Literal["cnf", "kenken", "sudoku"]:
+def kind_of(text: str, path: Path) -> Literal["cnf", "wcnf", "kenken", "sudoku"]:
     """Which reader to use. The Sudoku reader refuses whatever holds no grid.
 
     >>> kind_of("c two variables\\np cnf 2 1\\n1 -2 0", Path("formula.txt"))
@@ -30,8 +28,10 @@ def kind_of(text: str, path: Path) -> Literal["cnf", "kenken", "sudoku"]:
     for pattern, name in _BY_LINE.items():
         if _some_line_starts(pattern, text):
             raise _not_read(name)
-    if suffix in _BY_SUFFIX:
-        raise _not_read(_BY_SUFFIX[suffix])
+    if suffix == ".opb":
+        raise _not_read(_OPB)
+    if _some_line_starts(_WCNF_LINE, text):
+        return "wcnf"
     if _some_line_starts(r"p[ \t]+cnf\b", text):
         if _some_line_starts(r"[ae][ \t]+\d", text):
             raise _not_read("a quantified formula (QDIMACS)")
@@ -40,8 +40,13 @@ def kind_of(text: str, path: Path) -> Literal["cnf", "kenken", "sudoku"]:
         raise ValueError("this is a graph; colour it with python -m examples.colouring")
     if header := _some_line_starts(r"p[ \t]+([a-z]{2,12})[ \t]+\d[ \t\d]*$", text):
         raise _not_read(f"the DIMACS format 'p {header[1]}'")
+    if suffix == ".wcnf":
+        return "wcnf"
     if _is_bare_clauses(text):
-        raise _not_read(f"{_WCNF} or CNF without its 'p cnf' header")
+        raise ValueError(
+            "this is CNF without its 'p cnf' header, or WCNF with no hard clause; "
+            "add the header, or name the file .wcnf"
+        )
     if suffix in (".cnf", ".dimacs"):
         return "cnf"
     if suffix == ".jsonl" or re.search(r'(?i)"cages"\s*:|\A\s*\{', text):
@@ -54,7 +59,7 @@ def _some_line_starts(pattern: str, text: str) -> re.Match[str] | None:
 
 
 def _not_read(name: str) -> ValueError:
-    return ValueError(f"this is {name}, which is not read; expected Sudoku, KenKen or DIMACS CNF")
+    return ValueError(f"this is {name}, which is not read; expected Sudoku, KenKen, CNF or WCNF")
 
 
 def _is_bare_clauses(text: str) -> bool:

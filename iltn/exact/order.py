@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..ground.deadline import check_time
+
 from .leaves import Leaf
 
 Key = tuple[float, ...]
@@ -153,6 +155,7 @@ def _greedy(graph: _Graph, key: Callable[[_Graph, int], Key], work: int) -> Orde
         own, _, column = heapq.heappop(heap)
         if keys.get(column) != own:
             continue
+        check_time()
         del keys[column]
         columns.append(column)
         widths.append(graph.width[column])

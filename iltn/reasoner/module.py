@@ -14,7 +14,8 @@ from ..ground.givens import Given
 from ..ground.grounder import Grounded, Grounder
 from ..logic import KnowledgeBase
 from ..logic.devices import full_precision, tied_to
-from ..search import Explanation, Solution
+from ..search import Conflict, Explanation, Solution
+from ..search.conflict import ConflictFinder
 from ..search.explain import explain
 from ..search.frontier import Effort
 from ..search.narrow import small_compiler
@@ -217,6 +218,24 @@ class Reasoner(nn.Module):
         """
         with self._solver(logits, given, Effort.of(None, **options)) as solver:
             return explain(solver, sample)
+
+    @torch.no_grad()
+    def conflict(
+        self,
+        logits: Beliefs,
+        given: Given | None = None,
+        sample: int = 0,
+        *,
+        seconds: float | None = None,
+        budget: int | None = None,
+    ) -> Conflict:
+        """Say why one sample has no solution, by a minimal set of rules, instances and hard clues.
+
+        It solves many smaller problems, each within ``budget`` and all within ``seconds``. If that
+        is too little to tell whether there is a solution at all, it raises ``TimeoutError``.
+        """
+        with self._solver(logits, given, Effort.of(seconds, budget)) as solver:
+            return ConflictFinder(solver, self.kb, sample).find()
 
     @torch.no_grad()
     def decode(self, logits: Beliefs, given: Given | None = None) -> tuple[Any, Tensor]:

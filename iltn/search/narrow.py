@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from ..exact import TooWideError
 from ..exact.compiler import Compiler
 from ..exact.inference import Inference
+from ..ground.deadline import at_most, seconds_left
 from ..ground.grounder import Grounded
 from ..logic import Constraint
 from ..logic.constraints.literals import Mask
@@ -46,9 +48,10 @@ def by_plugin(part: Part) -> Outcomes | None:
 
 def by_circuit(compiler: Compiler, part: Part) -> Outcomes:
     grounded = part.grounded
-    try:
+    circuit = None
+    with suppress(TooWideError), at_most(seconds_left() / 4):
         circuit = compiler(grounded.program)
-    except TooWideError:
+    if circuit is None:
         return part.blank()
     truths, score = Inference(circuit, part.logits, grounded.truths, grounded.costs).best()
     outcomes = _proved(part, truths, torch.cat([score[None], grounded.costs.to(score.dtype)]))

@@ -33,3 +33,12 @@ def test_the_optimum_is_that_of_cp_sat(seed):
     assert report.ok
     assert report.cost >= (best := cp_sat_cost(ward))
     assert report.cost == best or not solution.optimal
+
+
+def test_an_understaffed_ward_is_told_which_rules_clash(capsys):
+    roster.main(["--people", "6", "--weeks", "1", "--absent", "2"])
+    printed = capsys.readouterr().out
+    # Four people with five shifts each cannot cover 21.
+    assert "  weekly_hours at (n=0, w=0), (n=1, w=0), (n=2, w=0), (n=3, w=0)\n" in printed
+    assert printed.count("(d=") == 21
+    assert printed.endswith("rules in conflict: 2\n")

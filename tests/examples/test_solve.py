@@ -4,11 +4,14 @@ import json
 import random
 
 import pytest
+from pysat.examples.rc2 import RC2
+from pysat.formula import WCNF
 from pysat.solvers import Cadical153
 
 from examples.puzzles.generate import kenken, sudokus
 from examples.puzzles.sudoku_file import SYMBOLS
 from examples.solve import main
+from tests.oracles import random_clauses
 
 
 def line(grid):
@@ -115,27 +118,39 @@ def test_every_kind_is_read_compressed_and_from_standard_input(
     assert capsys.readouterr().out.splitlines() == [answer] * 2
 
 
-@pytest.mark.parametrize("name", ["input", "input.cnf", "input.wcnf", "input.sdk"])
-@pytest.mark.parametrize(
-    "text",
-    [
-        "p wcnf 4 4 9\n1 1 2 0\n1 2 3 0\n2 3 4 0\n1 1 4 0",
-        "c new format\nh 1 2 0\n1 1 2 0\n1 2 3 0\n2 3 4 0\n1 1 4 0",
-        "1 1 2 0\n1 2 3 0\n2 3 4 0\n1 1 4 0",
-        "1 -2 0\n2 -1 0\n3 -4 0\n4 -3 0",
-    ],
-    ids=["old", "new", "soft only", "soft units"],
-)
-def test_weighted_cnf_is_refused_by_name(tmp_path, capsys, name, text):
-    (tmp_path / name).write_text(text)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("form", ["legacy", "mse22"])
+def test_weighted_cnf_costs_what_a_maxsat_solver_finds(run, form, seed):
+    rng, problem = random.Random(seed), WCNF()
+    problem.extend(random_clauses(rng, 20, 30))
+    for clause in random_clauses(rng, 20, 50, widths=(1, 2, 3)):
+        problem.append(clause, rng.choice([1, 7, 10**12]))
+    problem.to_fp(text := io.StringIO(), format=form)
+    answer, headline = run(text.getvalue().replace("\n", "\r\n")).out.splitlines()
+    true = set(map(int, answer.split()))
+    assert all(true.intersection(clause) for clause in problem.hard)
+    with RC2(problem) as solver:
+        solver.compute()
+        assert headline == f"cost: {solver.cost}"
+
+
+def test_soft_clauses_alone_are_read_only_from_a_wcnf_file(run, tmp_path, capsys):
+    text = "3 1 0\n2 -1 0\n4 0\n1 -1 -2 0"
+    (tmp_path / "soft.wcnf").write_text(text)
+    main([str(tmp_path / "soft.wcnf")])
+    assert capsys.readouterr().out == "1 -2\ncost: 6\n"
     with pytest.raises(SystemExit, match="2"):
-        main([str(tmp_path / name)])
-    assert "(WCNF, for MaxSAT)" in capsys.readouterr().err
+        run("1 -2 0\n2 -1 0")
+    assert "name the file .wcnf" in capsys.readouterr().err
+    assert run("h 1 0\nh -1 0\n5 2 0").out == "no solution\n"
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
+        ("h 1 0\n2 -1", "does not end with 0"),
+        ("h 1 0\n-2 1 0", "cannot be negative"),
+        ("p wcnf 1 2 9\n9 1 0", "2 clauses are declared"),
         ("* #variable= 2 #constraint= 1\n+1 x1 +1 x2 >= 1;", "OPB"),
         ("min: 1 x1;\n1 x1 -2 x2 >= 1 ;", "OPB"),
         ("p cnf 2 1\na 1 0\ne 2 0\n1 2 0", "QDIMACS"),
