@@ -114,7 +114,7 @@ def solve(
 ) -> tuple[list[str], int, dict[int, float]]:
     """The line for each instance, how many were solved without a retraction, and for each
     answer how far it may be from the best."""
-    lines, direct, gaps = [""] * len(instances), 0, {}
+    lines, direct, gaps = [""] * len(instances), 0, dict[int, float]()
     for batch in batches(instances, options.strategies):
         solution = iltn.Reasoner(batch.kb).solve(
             batch.logits,

@@ -19,7 +19,9 @@ def test_importing_loads_nothing_heavy():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=PACKAGE.parent
     )
     assert "iltn.reasoner" in loaded.stdout.split()
-    assert not {"torch._dynamo", "sympy", "hypothesis", "pysat", "highspy"} & set(loaded.stdout.split())
+    assert not {"torch._dynamo", "sympy", "hypothesis", "pysat", "highspy"} & set(
+        loaded.stdout.split()
+    )
 
 
 LAYERS = ["logic", "ground", "exact", "search", "reasoner", "learn"]

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ground.deadline import check_time
-
 from .leaves import Leaf
 
 Key = tuple[float, ...]

@@ -8,7 +8,7 @@ import textwrap
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +23,6 @@ from ..logic.constraints.literals import Mask
 from .native import Sample
 from .solver import Solver
 
-T = TypeVar("T")
 #: A rule, and the member that each of its variables stands for.
 Instance = tuple[str, tuple[tuple[str, int | str], ...]]
 # So many rules are each tried alone first, since one rule is the plainest reason.
@@ -187,7 +186,7 @@ def _wrapped(line: str) -> str:
     return textwrap.fill(whole, 100, break_long_words=False, **options).replace("\0", " ")
 
 
-def _minimal(parts: Sequence[T], clash: Callable[[list[T]], bool]) -> list[T]:
+def _minimal[T](parts: Sequence[T], clash: Callable[[list[T]], bool]) -> list[T]:
     """Drop all the parts, or else each half, and so on. Few tests are needed if few parts are."""
     kept, spans = np.ones(len(parts), dtype=bool), [(0, len(parts))] * bool(parts)
     while spans:

@@ -101,7 +101,7 @@ def is_plainly_wide(grounded: Grounded) -> bool:
     wide = 0
     for first, values in zip(*atoms.variables(atoms.count * np.arange(1, 6, 2) // 6), strict=True):
         rows = [own[((own >= first) & (own < first + values)).any(1)] for own in tables]
-        longest = max([own[0] for own in rows if len(own)], key=len, default=[])
+        longest = max([own[0] for own in rows if len(own)], key=len, default=np.empty(0, int))
         near = np.concatenate([[first], *[own.ravel() for own in rows]])
         apart = np.setdiff1d(atoms.variables(near)[0], atoms.variables(np.array(longest))[0])
         wide += np.log2(atoms.variables(apart[apart < atoms.count])[1].clip(2)).sum() > _MOST_BITS

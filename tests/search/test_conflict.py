@@ -49,6 +49,8 @@ def test_each_instance_of_a_plugin_is_needed():
 def test_it_prints_rules_instances_and_clues_by_name():
     kb = iltn.parse("""
         domain Animal = {tweety, rex}
+        predicate bird(Animal)
+        predicate flies(Animal)
         flight: forall x in Animal: bird(x) -> flies(x)
         wings: forall x in Animal: flies(x) -> winged(x)
         song [soft=1]: forall x in Animal: ~bird(x)
