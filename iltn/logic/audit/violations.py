@@ -77,7 +77,7 @@ class Violations:
     def __iter__(self) -> Iterator[Counterexample]:
         for origin, truths in self._slices(self.leaves, self.shape):
             broken = truths < math.inf
-            places = broken.nonzero() + broken.new_tensor(origin, dtype=torch.long)
+            places = broken.nonzero() + torch.tensor(origin, dtype=torch.long, device=broken.device)
             for rows in zip(
                 places.split(_ROWS_AT_ONCE), truths[broken].split(_ROWS_AT_ONCE), strict=True
             ):
@@ -91,7 +91,7 @@ class Violations:
                 for truth, index in _lowest(truths.flatten(), count):
                     best.append((truth, _place(index, truths.shape, origin)))
                 best = sorted(best)[:count]
-        places = self.leaves[0].new_tensor([place for _, place in best], dtype=torch.long)
+        places = torch.tensor([p for _, p in best], dtype=torch.long, device=self.leaves[0].device)
         return list(self._examples(places.view(len(best), len(self.shape)), [t for t, _ in best]))
 
     def _slices(
