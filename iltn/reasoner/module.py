@@ -16,8 +16,8 @@ from ..logic import KnowledgeBase
 from ..logic.devices import full_precision, tied_to
 from ..search import Conflict, Explanation, Solution
 from ..search.conflict import ConflictFinder
+from ..search.effort import Effort
 from ..search.explain import explain
-from ..search.frontier import Effort
 from ..search.narrow import small_compiler
 from ..search.solver import Solver
 from .commit import Commit

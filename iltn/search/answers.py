@@ -16,9 +16,7 @@ from ..ground.batch import Batch
 from ..ground.propagation import restricted
 from ..logic import KnowledgeBase
 from ..logic.constraints.literals import Indices, Mask
-from .lanes import as_tensor
-from .nodes import unpack
-from .solution import Outcomes, Solution, Status, Way
+from .solution import Outcomes, Solution, Status, Way, as_assignment
 
 # A part of the batch has at most this many samples and atoms, so memory does not grow with it.
 PART_SAMPLES, PART_ATOMS = 1 << 11, 1 << 21
@@ -43,7 +41,7 @@ class Answers:
         """Rising samples as an index for tensors."""
         if samples[-1] - samples[0] + 1 == len(samples):
             return slice(int(samples[0]), int(samples[-1]) + 1)
-        return as_tensor(samples, self._batch.device)
+        return torch.from_numpy(samples).to(self._batch.device)
 
     def holds(self, samples: Indices, truths: Tensor | Mask) -> Mask:
         """The knowledge base's own verdict ``[B]`` on Booleans ``[atoms, B]``."""
@@ -90,7 +88,7 @@ class Answers:
         batch, outcomes = self._batch, self.outcomes.select(slice(samples[0], samples[-1] + 1))
         if (logits := self.logits.pop(samples[0], None)) is None:
             logits = batch.logits(self.index(samples)).nan_to_num(0.0, math.inf, -math.inf)
-        known = unpack(outcomes.signs, batch.device)
+        known = as_assignment(outcomes.signs, batch.device)
         logits = restricted(batch.atoms, logits, known)
         truths = known.true > 0 if outcomes.found.all() else batch.atoms.likeliest(logits)
         solved = outcomes.found

@@ -4,93 +4,77 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from ..ground.atoms import Atoms
 from ..ground.grounder import Grounded
 from ..logic.constraints.cardinality import PartialAssignment
+from ..logic.constraints.literals import Indices, Mask
+from .solution import Floats, Signs
 
 # A finite logit costs at most the first, so it never ties with the second, a false value's.
 _MOST, _BARRED = 1e25, 1e32
-#: A sum of regrets is right to within this share of it. Closer calls are decided exactly.
-ROUNDING = 1e-5
+# A sum of regrets is right to within this share of it. Closer calls are decided exactly.
+_ROUNDING = 1e-5
+#: The share of a bound that holds whatever the rounding.
+SURE = 1 - _ROUNDING
 
 
 class Evidence:
     """Each sample's regrets: how far each value's log-probability is below its variable's best.
 
     They are shaped like a partial assignment's table, with a value's regret in the row that would
-    make the value false.
-
-    Args:
-        likeliest_is_best: Whether a node's likeliest values, if valid, are its best answer.
+    make the value false. A soft row counts as an atom whose logit is its cost.
     """
 
-    def __init__(self, atoms: Atoms, logits: Tensor, likeliest_is_best: bool = True) -> None:
-        self.atoms, self.likeliest_is_best = atoms, likeliest_is_best
-        # Without finite evidence, every valid answer is as good as any other.
-        self.weighted = [False] * logits.shape[1]
-        finite = logits.nan_to_num(posinf=0, neginf=0)
-        if finite.any():
-            self._logits = finite.T.contiguous()
+    def __init__(self, grounded: Grounded, logits: Tensor) -> None:
+        atoms, propagator = grounded.program.atoms, grounded.kernels.propagator
+        #: Whether a node's likeliest values, if valid, are its best answer.
+        self.likeliest_is_best = not len(propagator.soft)
+        if len(propagator.soft):
+            between = logits.new_zeros(grounded.program.size - atoms.count, logits.shape[1])
+            logits = torch.cat([logits, between, grounded.costs.index_select(0, propagator.soft)])
+            atoms = atoms.extended(propagator.size - atoms.count)
+        #: Without finite evidence, every valid answer is as good as any other.
+        self.weighted: Mask = np.zeros(logits.shape[1], dtype=bool)
+        if (finite := logits.nan_to_num(posinf=0, neginf=0)).any():
             if_false = atoms.map(torch.zeros_like, torch.clone, logits)
             if_true = atoms.map(lambda z: z.amax(1, keepdim=True) - z, torch.neg, logits)
             both = torch.stack([if_false, if_true]).masked_fill_(logits.isinf(), 0)
-            regret = both.clamp_(0, _MOST).flatten(0, 1)
-            self._rows, self.weighted = regret.T.contiguous(), (regret.sum(0) > 0).tolist()
-        self.any = any(self.weighted)
-
-    @classmethod
-    def of(cls, grounded: Grounded, logits: Tensor) -> Evidence:
-        """A soft row counts as an atom whose logit is its cost."""
-        atoms, propagator = grounded.program.atoms, grounded.kernels.propagator
-        if not len(propagator.soft):
-            return cls(atoms, logits)
-        between = logits.new_zeros(grounded.program.size - atoms.count, logits.shape[1])
-        logits = torch.cat([logits, between, grounded.costs.index_select(0, propagator.soft)])
-        return cls(atoms.extended(propagator.size - atoms.count), logits, likeliest_is_best=False)
+            # A sample's row is quicker to pick than its column.
+            self._logits = finite.T.contiguous()
+            self._regret = both.clamp_(0, _MOST).flatten(0, 1).T.contiguous()
+            self.weighted = (self._regret.sum(1) > 0).cpu().numpy()
+        self.atoms, self.any = atoms, bool(self.weighted.any())
 
     def regret(self, samples: Tensor) -> Tensor:
         """``[2, atoms, lanes]``, for each lane's sample."""
-        return lanes_of(self._rows, samples).view(2, self.atoms.count, len(samples))
+        return self._regret.index_select(0, samples).T.contiguous().unflatten(0, (2, -1))
 
     def logits(self, samples: Tensor) -> Tensor:
         """Finite logits ``[atoms, lanes]`` for search to follow."""
-        return lanes_of(self._logits, samples)
+        return self._logits.index_select(0, samples).T.contiguous()
 
-    def beats(self, sample: int, node: bytes, answer: bytes) -> bool:
-        """Whether the best values that a node leaves add up to more than an answer's, exactly."""
-        ours, theirs = self._best_logits(sample, node), self._best_logits(sample, answer)
-        differ = ours != theirs
+    def beats(self, sample: Indices, nodes: Signs, answers: Signs) -> list[bool]:
+        """Whether the best values that each node leaves add up to more than an answer, exactly."""
+        logits = self._logits[torch.from_numpy(sample)].cpu().double().numpy()
         # Halved enough that no partial sum overflows.
-        terms = np.concatenate([ours[differ], -theirs[differ]])
-        return math.fsum(terms if abs(terms).max(initial=0) < 1e290 else terms / 2**64) > 0
+        logits[abs(logits).max(1) > 1e290] /= 2**64
+        terms = np.hstack([self._best(logits, nodes), -self._best(logits, answers)])
+        return [math.fsum(row) > 0 for row in terms.tolist()]
 
-    def _best_logits(self, sample: int, node: bytes) -> NDArray[np.float64]:
-        logits, signs = self._host_logits[sample], np.frombuffer(node, dtype=np.int8)
+    def _best(self, logits: Floats, signs: Signs) -> Floats:
         best = []
         for start, end, values in self.atoms.blocks:
-            if_true = np.where(signs[start:end] < 0, -np.inf, logits[start:end])
+            if_true = np.where(signs[:, start:end] < 0, -np.inf, logits[:, start:end])
             if values:
-                best.append(if_true.reshape(-1, values).max(1))
+                best.append(if_true.reshape(len(signs), -1, values).max(2))
             else:
-                best.append(np.where(signs[start:end] > 0, if_true, if_true.clip(0)))
-        return np.concatenate(best)
-
-    @cached_property
-    def _host_logits(self) -> NDArray[np.float64]:
-        return self._logits.cpu().double().numpy()
-
-    def bounds(self, assignment: PartialAssignment, samples: Tensor) -> list[float]:
-        return self.costs(assignment, samples).bound.tolist() if self.any else [0.0] * len(samples)
-
-    def costs(self, assignment: PartialAssignment, samples: Tensor) -> Costs:
-        return Costs(self.atoms, self.regret(samples), assignment)
+                best.append(np.where(signs[:, start:end] > 0, if_true, if_true.clip(0)))
+        return np.hstack(best)
 
 
 class Costs:
@@ -130,11 +114,6 @@ def _by_value(atoms: Atoms, table: Tensor) -> Iterator[Tensor]:
             yield table[:, start:end]
 
 
-def cost_range(cost: float) -> tuple[float, float]:
-    """Between which numbers a cost that was added up in floats truly lies."""
-    return cost * (1 - ROUNDING), cost * (1 + ROUNDING) if cost < _MOST / 2 else _BARRED / 10
-
-
-def lanes_of(rows: Tensor, samples: Tensor) -> Tensor:
-    """``[n, lanes]`` from a table ``[B, n]``, whose rows are quicker to pick than columns."""
-    return rows.index_select(0, samples).T.contiguous()
+def cost_range(cost: Floats) -> tuple[Floats, Floats]:
+    """Between which numbers costs that were added up in floats truly lie."""
+    return cost * SURE, np.where(cost < _MOST / 2, cost * (1 + _ROUNDING), _BARRED / 10)

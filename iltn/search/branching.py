@@ -2,61 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from ..ground.atoms import Atoms
 from ..ground.grounder import Grounded
-from ..ground.propagation import Propagator
 from ..logic.constraints.cardinality import Cardinality, PartialAssignment
+from ..logic.constraints.literals import Indices, Mask
 from .bounds import Evidence
+from .solution import Floats
 
 #: From normalised logits ``[atoms, lanes]`` to better ones. It cannot make an answer wrong.
 Guide = Callable[[Tensor, Grounded], Tensor]
 
 
 class Choice(NamedTuple):
-    """For each lane, as ``[1, lanes]``, the atom to guess, its value, and the belief in that."""
+    """For each lane, the atom to guess, its value, and the belief in that."""
 
-    atom: Tensor
-    value: Tensor
-    belief: Tensor
+    atom: Indices
+    value: Mask
+    belief: Floats
 
 
-@dataclass(frozen=True)
 class Brancher:
-    """Chooses guesses by the evidence and a guide. ``roots`` has each sample's hard clues."""
+    """Chooses guesses. In its ``logits``, a one-of variable's hard clues are all ``-inf``."""
 
-    grounded: Grounded
-    roots: PartialAssignment
-    evidence: Evidence
-    guide: Guide
-    seed: int
-
-    @classmethod
-    def of(cls, grounded: Grounded, logits: Tensor, guide: Guide, seed: int) -> Brancher:
-        """From logits in which a one-of variable's hard clues are all ``-inf``."""
-        roots = grounded.kernels.propagator.start(logits, grounded.truths)
-        return cls(grounded, roots, Evidence.of(grounded, logits), guide, seed)
-
-    @property
-    def atoms(self) -> Atoms:
-        return self.grounded.program.atoms
-
-    @property
-    def propagator(self) -> Propagator:
-        return self.grounded.kernels.propagator
+    def __init__(self, grounded: Grounded, logits: Tensor, guide: Guide, seed: int) -> None:
+        self.grounded, self._guide, self._seed = grounded, guide, seed
+        self.atoms, self.propagator = grounded.program.atoms, grounded.kernels.propagator
+        self.roots = self.propagator.start(logits, grounded.truths)
+        self.evidence = Evidence(grounded, logits)
 
     @cached_property
     def _noise(self) -> Tensor:
         """All samples share one draw, so that none depends on its place in the batch."""
         like = self.grounded.truths.new_empty(self.atoms.count, 1)
-        return self.atoms.gumbel(like, torch.Generator(like.device).manual_seed(self.seed))
+        return self.atoms.gumbel(like, torch.Generator(like.device).manual_seed(self._seed))
 
     @cached_property
     def _independent(self) -> Tensor:
@@ -64,56 +49,57 @@ class Brancher:
         return self.atoms.map(torch.zeros_like, torch.ones_like, self._noise)
 
     def guess(
-        self, assignment: PartialAssignment, samples: Tensor, proving: Sequence[bool]
-    ) -> tuple[Choice | None, PartialAssignment, list[bool]]:
-        """A choice, unless no lane needs one; the likeliest values; and where those are valid."""
-        lanes, atoms, evidence = self.grounded.select(samples), self.atoms, self.evidence
+        self, assignment: PartialAssignment, sample: Indices, proving: Mask, guided: Mask
+    ) -> tuple[Choice | None, PartialAssignment, Mask]:
+        """A choice, unless no lane needs one; the likeliest values; and where those are valid.
+
+        A lane is ``proving`` if the opposite of its guess will have to be searched too.
+        """
+        atoms, evidence, device = self.atoms, self.evidence, assignment.table.device
+        samples = torch.from_numpy(sample).to(device)
         true, false = assignment.table[:, : atoms.count].unbind()
         signs = (true * self._independent).sub_(false)
         logits = signs.div_(1 - signs.abs())  # Dividing by zero makes decided atoms infinite.
         if evidence.any:
             logits += evidence.logits(samples)[: atoms.count]
-        probe, valid, needless = assignment, [False] * len(samples), true + false
+        probe, valid, needless = assignment, np.zeros(len(sample), dtype=bool), true + false
         if evidence.any or not atoms.all_one_of:
             probe, likeliest = assignment.clone(), atoms.likeliest(logits).view(torch.uint8)
             probe.true[: atoms.count], probe.false[: atoms.count] = likeliest, 1 - likeliest
-            broken, blame = self.propagator.blame(probe, lanes.instances)
+            broken, blame = self.propagator.blame(probe, self.grounded.select(samples).instances)
             # A sample without evidence does as it would in a batch of its own.
-            valid = [
-                not faults and (evidence.weighted[sample] or not atoms.all_one_of)
-                for faults, sample in zip(broken.tolist(), samples.tolist(), strict=True)
-            ]
-            if all(valid) and evidence.likeliest_is_best:
+            valid = (broken.cpu().numpy() == 0) & (
+                evidence.weighted[sample] | (not atoms.all_one_of)
+            )
+            if valid.all() and evidence.likeliest_is_best:
                 return None, probe, valid
             # An independent atom that breaks nothing may never need a guess.
             needless += 0.5 * self._independent * (1 - blame[: atoms.count].sign())
 
+        # The evidence and the number of values left come first, since they keep the search small.
+        # The guide breaks their ties, and Gumbel noise breaks the rest.
         logits = atoms.normalise(logits)
-        guided = self.guide(logits, lanes)
-        rank = self._rank(logits, guided)
+        rank = self._beliefs(logits)
+        if guided.any():
+            lanes = torch.from_numpy(np.flatnonzero(guided)).to(device)
+            better = self._guide(
+                logits.index_select(1, lanes), self.grounded.select(samples[lanes])
+            )
+            logits.index_copy_(1, lanes, better)
+        beliefs = self._beliefs(logits)
+        rank.add_(beliefs, alpha=1e-2).add_(self._noise, alpha=1e-5).nan_to_num_(0.0)
         # A one-of variable shows how constrained it is by its values left. An atom cannot.
-        if any(proving) and not atoms.all_one_of:
+        if proving.any() and not atoms.all_one_of:
             score = _branching_score(self.propagator.counts, assignment, atoms.count)
-            rank.addcmul_(score.mul_(rank.new_tensor(proving)), self._independent)
+            rank.addcmul_(score.mul_(torch.from_numpy(proving).to(device)), self._independent)
         atom = rank.clamp_(-1, 2).sub_(needless, alpha=8).max(0, keepdim=True).indices
-        return Choice(atom, *self._leaning(guided, atom)), probe, valid
+        value = (self._independent[atom, 0] == 0) | (logits.gather(0, atom) > 0)
+        belief = beliefs.gather(0, atom).nan_to_num_(0.5).clamp_(1e-6, 1 - 1e-6)
+        return Choice._make(row[0].cpu().numpy() for row in (atom, value, belief)), probe, valid
 
-    def _rank(self, logits: Tensor, guided: Tensor) -> Tensor:
-        """How readily to guess each atom's likelier side: ``[atoms, lanes]``, about 0 to 1.
-
-        The evidence and the number of values left come first, since they keep the search small.
-        The guide breaks their ties, and Gumbel noise breaks the rest.
-        """
-        before, after = (
-            self.atoms.map(torch.exp, lambda z: z.abs().sigmoid(), z) for z in (logits, guided)
-        )
-        return before.add_(after, alpha=1e-2).add_(self._noise, alpha=1e-5).nan_to_num_(0.0)
-
-    def _leaning(self, guided: Tensor, atoms: Tensor) -> tuple[Tensor, Tensor]:
-        """The value to guess for each of ``atoms [n, lanes]``, and the belief in it."""
-        logit, one_of = guided.gather(0, atoms), self._independent[atoms, 0] == 0
-        belief = torch.where(one_of, logit.exp(), logit.abs().sigmoid()).nan_to_num_(0.5)
-        return one_of | (logit > 0), belief.clamp_(1e-6, 1 - 1e-6)
+    def _beliefs(self, logits: Tensor) -> Tensor:
+        """In each value of a one-of variable, and in the likelier side of any other atom."""
+        return self.atoms.map(torch.exp, lambda z: z.abs().sigmoid(), logits)
 
 
 def _branching_score(counts: Cardinality, assignment: PartialAssignment, atoms: int) -> Tensor:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .branching import Brancher
-from .frontier import Effort
+from .effort import Effort
 from .solution import Outcomes, Status, Way
 from .solver import Solver
 
@@ -76,7 +77,7 @@ def explain(solver: Solver, sample: int) -> Explanation:
     logits, alone = solver.answers.logits[samples[0]], solver.alone.get(samples[0])
     grounded = solver.ground(samples, logits, alone.refuted if alone else None)
     _, status, truths = solver.answers.checked(samples)
-    brancher = Brancher.of(grounded, logits, solver.guide, solver.effort.seed)
+    brancher = Brancher(grounded, logits, solver.guide, solver.effort.seed)
     outcome = solver.answers.outcomes.select(samples)
     return _replay(brancher, solver.effort, Status(status[0]), truths[:, 0], outcome)
 
@@ -98,7 +99,7 @@ def _replay(
             yield Event(step, rule, atoms.name(atom), not negated)
 
     events: list[Event] = []
-    proving, searched = brancher.evidence.any, outcome.way[0] <= Way.SEARCH
+    strayed, searched = False, outcome.way[0] <= Way.SEARCH
     may_retract = searched or outcome.retractions[0] > 0
     step = guesses = 0
     while True:
@@ -115,15 +116,15 @@ def _replay(
         open_atoms = atoms.count - int(own.sum())
         if status != Status.SOLVED or not open_atoms:
             return Explanation(tuple(events), status)
-        samples = torch.zeros(1, dtype=torch.long, device=own.device)
-        choice, _, valid = brancher.guess(assignment, samples, [proving and effort.search])
+        flags = np.array([[effort.search and (brancher.evidence.any or strayed)], [not strayed]])
+        choice, _, valid = brancher.guess(assignment, np.zeros(1, dtype=np.int64), *flags)
         guesses += 1
         if choice is None or valid[0] or (guesses > _MOST_GUESSES and not searched):
             before = own.clone()
             own[..., 0] = torch.stack([answer, ~answer])
             events += changes(before, step, None)
             continue
-        atom, right = int(choice.atom), bool(answer[choice.atom])
-        own[int(not right), atom], retracted = 1, bool(may_retract and right != choice.value)
+        atom, right = int(choice.atom[0]), bool(answer[choice.atom[0]])
+        own[int(not right), atom], retracted = 1, bool(may_retract and right != choice.value[0])
         events.append(Event(step, None, atoms.name(atom), right, retracted))
-        proving |= retracted
+        strayed |= retracted

@@ -13,7 +13,8 @@ import numpy as np
 from ..ground.deadline import seconds_left
 from ..ground.program import CountTable
 from ..logic.constraints.literals import Indices, Mask
-from .objective import Floats, Objective
+from .objective import Objective
+from .solution import Floats
 from .waiting import Requests, wait_for
 
 _MOST = 2**31 - 1

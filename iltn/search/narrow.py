@@ -70,8 +70,8 @@ def _proved(part: Part, truths: Tensor, terms: Tensor) -> Outcomes:
     least = torch.where(sizes > 0, sizes, torch.finfo(sizes.dtype).max).amin(0)
     outcomes, proved = part.blank(), (rounding < least).cpu().numpy()
     signs = truths.T.contiguous().cpu().numpy().view(np.int8)
-    outcomes.answer(proved, 2 * signs[proved] - 1, Way.CIRCUIT)
-    outcomes.way[:] = Way.CIRCUIT
+    outcomes.signs[:], outcomes.gap[:], outcomes.way[:] = 2 * signs - 1, 0, Way.CIRCUIT
+    outcomes.found[:] = outcomes.settled[:] = proved
     return outcomes
 
 

@@ -19,12 +19,12 @@ from ..ground.program import CountTable
 from ..ground.propagation import restricted
 from ..logic.constraints.literals import Mask
 from .branching import Brancher, Guide
-from .frontier import HAND_OVER, Effort
+from .effort import HAND_OVER, Effort
 from .highs import Highs
-from .objective import Floats, Objective, prove_best
-from .phases import search
+from .objective import Objective, prove_best
 from .sat import Sat
-from .solution import Outcomes, Way
+from .solution import Floats, Outcomes, Way
+from .tree import Limits, Search
 
 # For the budget, a step is a node of HiGHS, or this many conflicts of a SAT solver.
 _CONFLICTS_A_STEP = 8
@@ -97,7 +97,9 @@ class Sample:
     def _search(self, grounded: Grounded, best: bool) -> None:
         tried = self.outcome.select(np.zeros(1, dtype=int))
         effort = self.effort if best else replace(self.effort, patience=0)
-        search(Brancher.of(grounded, self.logits, self.guide, effort.seed), [effort], tried)
+        Search(
+            Brancher(grounded, self.logits, self.guide, effort.seed), effort, tried, Limits()
+        ).run()
         self.outcome.steps[:] = tried.steps
         if grounded.program.partial and tried.found[0]:
             self.demand_valid(tried.signs[0] > 0)

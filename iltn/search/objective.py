@@ -7,12 +7,10 @@ import math
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..ground.atoms import Atoms
 from ..logic.constraints.literals import Literals, Mask
-
-Floats = NDArray[np.float64]
+from .solution import Floats
 
 # The greatest cost is scaled to about the first. A solver's bound is then right to the second.
 _GREATEST, _TOLERANCE = 2.0**18, 1e-5

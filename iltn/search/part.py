@@ -12,7 +12,6 @@ from torch import Tensor
 from ..ground.grounder import Grounded
 from ..logic.constraints.literals import Indices, Mask
 from ..logic.devices import widest
-from .lanes import as_tensor
 from .solution import Outcomes
 
 # A share of a logit that float64 keeps through any sum, and that seldom changes the best answer.
@@ -29,7 +28,7 @@ class Part(NamedTuple):
     def select(self, chosen: Mask | Indices) -> Part:
         if chosen.dtype == bool:
             return self if chosen.all() else self.select(np.flatnonzero(chosen))
-        lanes = as_tensor(chosen, self.logits.device)
+        lanes = torch.from_numpy(chosen).to(self.logits.device)
         logits = self.logits.index_select(1, lanes)
         return Part(self.samples[chosen], logits, self.grounded.select(lanes))
 

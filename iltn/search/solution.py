@@ -10,7 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..logic.constraints.cardinality import PartialAssignment
 from ..logic.constraints.literals import Indices, Mask
+
+Floats = NDArray[np.float64]
+#: Partial answers ``[n, atoms]`` on the host: 1 is true, -1 false, and 0 open.
+Signs = NDArray[np.int8]
 
 
 class Status(enum.IntEnum):
@@ -84,12 +89,12 @@ def _as_truths(answer: Tensor, logits: Tensor) -> Tensor:
 class Outcomes(NamedTuple):
     """Where some samples stand, on the host."""
 
-    #: ``[B, atoms]``: the answer, or what is known without one. 1 is true, -1 false, and 0 open.
-    signs: NDArray[np.int8]
+    #: The answer, or what is known without one.
+    signs: Signs
     found: Mask
     #: Whether the answer is proved best, or it is proved that there is none.
     settled: Mask
-    gap: NDArray[np.float64]
+    gap: Floats
     way: Indices
     steps: Indices
     retractions: Indices
@@ -108,7 +113,17 @@ class Outcomes(NamedTuple):
         for column, values in zip(self, new, strict=True):
             column[samples] = values
 
-    def answer(self, samples: Indices | Mask, signs: NDArray[np.int8], way: Way) -> None:
-        """Record answers that are proved best."""
-        self.signs[samples], self.gap[samples], self.way[samples] = signs, 0, way
-        self.found[samples] = self.settled[samples] = True
+
+def as_signs(assignment: PartialAssignment) -> Signs:
+    signs = (assignment.true - assignment.false).T
+    return signs.to(torch.int8, memory_format=torch.contiguous_format).cpu().numpy()
+
+
+def as_assignment(rows: Signs, device: torch.device) -> PartialAssignment:
+    """With a lane for each row."""
+    # NumPy transposes bytes faster than torch does, but a device is faster still.
+    signs = torch.from_numpy(rows.T.copy() if device.type == "cpu" else rows.T).to(device)
+    assignment = PartialAssignment(torch.empty(2, *signs.shape, dtype=torch.float32, device=device))
+    torch.neg(assignment.true.copy_(signs), out=assignment.false)
+    assignment.table.relu_()
+    return assignment

@@ -24,15 +24,15 @@ from ..logic.constraints.literals import Indices, Mask
 from . import narrow
 from .answers import Answers, decided
 from .branching import Brancher, Guide
-from .frontier import Effort
+from .effort import Effort
 from .native import Sample
 from .part import Part
-from .phases import search
 from .solution import Outcomes, Solution
+from .tree import Limits, Search
 
-# Search goes on for about as long as a solver would take to start: so many steps, or steps times
-# atoms. It gets more where the next way is slower, which is for the best answer or for a factor.
-BRIEF_STEPS, BRIEF_CELLS, SLOWER = 32, 1 << 13, 8
+# Search goes on for about as long as a solver would take to start: so many rounds, and steps times
+# literals. It gets more steps where the next way is slower: for the best answer, or for a factor.
+BRIEF_ROUNDS, BRIEF_LITERALS, FEWEST_STEPS, SLOWER = 64, 1 << 17, 16, 8
 # Among more open atoms than this, one dive is already longer than that.
 MOST_OPEN = 1 << 10
 # With no clue to propagate, only a problem this small is searched, as it may be one of many.
@@ -232,18 +232,13 @@ class Solver:
 
     def _searched(self, part: Part, outcomes: Outcomes | None = None, **more: bool) -> Outcomes:
         effort, outcomes = replace(self.effort, **more), outcomes or part.blank()
-        brancher = Brancher.of(part.grounded, part.logits, self.guide, effort.seed)
-        efforts = [effort] * 2
+        brancher, limits = Brancher(part.grounded, part.logits, self.guide, effort.seed), Limits()
         if self.effort.hands_over:
-            program, steps = (
-                part.grounded.program,
-                max(BRIEF_STEPS, BRIEF_CELLS // len(part.logits)),
-            )
-            limits = steps * (SLOWER if program.factors else 1), steps * SLOWER
-            efforts = [
-                replace(effort, budget=min(effort.budget, n), most_open=MOST_OPEN) for n in limits
-            ]
-        search(brancher, [efforts[weighted] for weighted in brancher.evidence.weighted], outcomes)
+            program = part.grounded.program
+            steps = max(BRIEF_LITERALS // (program.literals + program.size), FEWEST_STEPS)
+            slower = brancher.evidence.weighted | bool(program.factors)
+            limits = Limits(np.where(slower, SLOWER * steps, steps), BRIEF_ROUNDS, MOST_OPEN)
+        Search(brancher, effort, outcomes, limits).run()
         return outcomes
 
     def _accept(self, part: Part, outcomes: Outcomes, valid: Mask | bool = True) -> None:

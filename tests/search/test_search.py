@@ -5,13 +5,13 @@ import random
 
 import pytest
 import torch
+from iltn.search.frontier import Effort
+from iltn.search.phases import search
 
 import iltn
 from iltn.ground.grounder import Grounder, Options
 from iltn.search import frontier
 from iltn.search.branching import Brancher
-from iltn.search.frontier import Effort
-from iltn.search.phases import search
 from iltn.search.solution import Outcomes
 from tests.oracles import assignments, obeys, random_clauses
 
