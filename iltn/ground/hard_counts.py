@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from ..logic.constraints.literals import Indices, Literals, Mask, to_dimacs
 from .program import CountTable, Program, one_value_each
 
+#: Lists of clauses, with ``None``, and of rows in which at most so many literals hold.
+Dimacs = list[tuple[list[list[int]], int | None]]
+
 
 class _Definition(NamedTuple):
     """Each output atom is true just when at least so many literals of its row are."""
@@ -78,17 +81,9 @@ class HardCounts:
         )
 
     @cached_property
-    def dimacs(self) -> list[tuple[list[list[int]], int | None]]:
-        """Lists of clauses, with ``None``, and of rows in which at most so many literals hold."""
-        lists: list[tuple[list[list[int]], int | None]] = []
-        for table in self.hard:
-            rows, width = to_dimacs(table.literals), table.literals.shape[1]
-            for signed, least in ((rows, table.at_least), (-rows, width - table.most)):
-                if least == 1:
-                    lists.append((signed.tolist(), None))
-                elif least:
-                    lists.append(((-signed).tolist(), width - least))
-        return lists
+    def dimacs(self) -> Dimacs:
+        """The hard rows, as :func:`as_dimacs` gives them."""
+        return as_dimacs(self.hard)
 
     def _defined(self, table: CountTable, first: int) -> list[_Definition]:
         outputs, literals = first + np.arange(len(table)), table.literals
@@ -100,6 +95,18 @@ class HardCounts:
         self.size += helpers.size
         halves = [_Definition(own, *side) for own, side in zip(helpers, sides, strict=True)]
         return [*halves, _Definition(outputs, 2 * helpers.T, 2)]
+
+
+def as_dimacs(tables: Sequence[CountTable]) -> Dimacs:
+    lists: Dimacs = []
+    for table in tables:
+        rows, width = to_dimacs(table.literals), table.literals.shape[1]
+        for signed, least in ((rows, table.at_least), (-rows, width - table.most)):
+            if least == 1:
+                lists.append((signed.tolist(), None))
+            elif least:
+                lists.append(((-signed).tolist(), width - least))
+    return lists
 
 
 def _implies(conditions: Literals, literals: Literals, at_least: int) -> CountTable:

@@ -7,15 +7,16 @@ way here gives the same numbers, or ``None`` where it cannot, and the general sc
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from einops import rearrange
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
 
 from ..logic.algebra.semiring import LOG, PROBABILITY, Semiring, safe_log
-from ..logic.devices import widest
+from ..logic.constraints.literals import Indices, Mask
 from ..logic.modes import KeepsConstants, looking_is_free
 
 # Between two rescalings, weights start above this and shrink by at most this factor. The square
@@ -24,8 +25,8 @@ _LEAST_WEIGHT = 1e-75
 _MOST_UNSCALED_STEPS = 32
 # A dense matrix is quicker than a list of edges if it has at most this many entries for each.
 _ENTRIES_PER_EDGE = 512
-# Limits on the entries that multiplying by halves, and Viterbi's algorithm, hold at once.
-_MOST_PRODUCTS, _MOST_WAYS = 1 << 27, 1 << 24
+# Limits on the entries that multiplying by halves, and a step of Viterbi's algorithm, hold at once.
+_MOST_PRODUCTS, _MOST_WAYS = 1 << 27, 1 << 15
 # On the scale of `_whole`, less than any sum of floats.
 _BARRED = -(1 << 2200)
 
@@ -82,54 +83,17 @@ class Chain(KeepsConstants):
         return rearrange(by_value.index_add(1, self.arc_values, by_arc), "t v b -> b t v")
 
     def best_path(self, logs: Tensor) -> Tensor | None:
-        """The values ``[B, positions]`` of the path whose ``logs`` have the greatest sum."""
+        """The values ``[B, positions]`` of the path whose ``logs`` have exactly the greatest sum.
+
+        It runs on the host: each position waits for the last, and NumPy's calls cost far less.
+        """
         if self.incoming is None:
             return None
-        samples = max(_MOST_WAYS // (logs.shape[1] * self.incoming[0].numel()), 1)
-        return torch.cat([self._best(part, *self.incoming) for part in logs.split(samples)])
-
-    def _best(self, logs: Tensor, sources: Tensor, values: Tensor) -> Tensor:
-        """In floats, and again in whole numbers for the samples whose sums may have rounded."""
-        wide = widest(logs)
-        path, score = self._viterbi(wide - wide.amax(2, keepdim=True).nan_to_num(), sources, values)
-        # Sums near the best score are exact if every term is a multiple of this power of two.
-        unit = (score.abs().log2().ceil() + 1).exp2() * torch.finfo(wide.dtype).eps
-        rounds = (logs.float() / unit[:, None, None]).frac_().nan_to_num_(0).flatten(1).any(1)
-        for sample in (rounds & score.isfinite()).nonzero()[:, 0].tolist():
-            path[sample] = path.new_tensor(self._exactly(logs[sample].tolist(), sources, values))
-        return path
-
-    def _exactly(self, logs: list[list[float]], sources: Tensor, values: Tensor) -> list[int]:
-        """Viterbi's algorithm on one sample, in Python's integers."""
-        origin, value = sources.cpu().numpy(), values.cpu().numpy()
-        best, taken = np.array([0] + [_BARRED] * (len(origin) - 1), dtype=object), []
-        for row in logs:
-            ways = best[origin] + np.array([*map(_whole, row), _BARRED], dtype=object)[value]
-            taken.append(ways.argmax(1))
-            best = ways[np.arange(len(ways)), taken[-1]]
-        state, path = max(self.accepting.nonzero()[:, 0].tolist(), key=best.__getitem__), []
-        for edges in reversed(taken):
-            path.append(int(value[state, edges[state]]))
-            state = origin[state, edges[state]]
-        return path[::-1]
-
-    def _viterbi(self, logs: Tensor, sources: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        (batch, positions, symbols), (states, width) = logs.shape, sources.shape
-        by_value = pad(rearrange(logs, "b t v -> t v b"), (0, 0, 0, 1), value=-math.inf)
-        ways = by_value.contiguous().index_select(1, values.flatten().remainder(symbols + 1))
-        steps, source = ways.view(positions, states, width, batch).unbind(), sources.flatten()
-        best = pad(logs.new_zeros(1, batch), (0, 0, 0, states - 1), value=-math.inf)
-        for flat, step in zip(ways.unbind(), steps, strict=True):
-            flat += best.index_select(0, source)
-            best = step.amax(1)
-        # Finding the best edge only for the state on the path is much quicker than for all.
-        score, state = best.masked_fill(~self.accepting[:, None], -math.inf).max(0)
-        taken = []
-        for step in reversed(steps):
-            edge = step.gather(0, state.expand(1, width, batch)).argmax(1)
-            taken.append(edge.add_(state, alpha=width))
-            state = source.take(edge)
-        return values.clamp(min=0).take(torch.cat(taken[::-1]).T), score
+        tables = (*self.incoming.cpu().numpy(), self.accepting.cpu().numpy())
+        own = rearrange(logs.detach().cpu().numpy(), "b t v -> t v b")
+        size = max(_MOST_WAYS // tables[0].size, 1)
+        paths = [_best(own[..., n : n + size], *tables) for n in range(0, len(logs), size)]
+        return torch.from_numpy(np.concatenate(paths, 1).T).to(logs.device)
 
     def _sweep(
         self, weights: Tensor, ring: Semiring, backward: bool = False
@@ -194,6 +158,50 @@ def _by_target(edges: Tensor, states: int) -> Tensor | None:
     table = torch.tensor([0, -1])[:, None, None].repeat(1, states, int(counts.max()))
     table[:, torch.arange(table.shape[2]) < counts[:, None]] = ordered[:2]
     return table
+
+
+def _best(logs: NDArray[Any], sources: Indices, values: Indices, accepting: Mask) -> Indices:
+    """In floats, and again in whole numbers for the samples in which rounding may have decided."""
+    wide = np.full((len(logs), logs.shape[1] + 1, logs.shape[2]), -math.inf)
+    wide[:, :-1] = logs
+    with np.errstate(all="ignore"):
+        wide -= np.nan_to_num(wide.max(1, keepdims=True))  # Now no sum cancels.
+        path, options = _viterbi(wide, sources, values, accepting, -math.inf)
+        best, eps = options.max(2), np.finfo(float).eps
+        is_close = (options >= (best * (1 + 4 * len(logs) * eps))[..., None]).sum(2) > 1
+        for sample in np.flatnonzero(is_close.any(0)):
+            # Sums near the best score are exact if every term is a multiple of this power of two.
+            own, unit = logs[..., sample].astype(float), np.spacing(-4 * best[0, sample])
+            if best[0, sample] and not (np.fmod(own[own > -math.inf], unit) == 0).all():
+                whole = np.array([[*map(_whole, row), _BARRED] for row in own.tolist()], object)
+                exact = _viterbi(whole[..., None], sources, values, accepting, _BARRED)[0]
+                path[:, sample] = exact[:, 0]
+    return path
+
+
+def _viterbi(
+    logs: NDArray[Any], sources: Indices, values: Indices, accepting: Mask, barred: float
+) -> tuple[Indices, NDArray[Any]]:
+    """From ``logs [positions, values + 1, B]``, whose last value is ``barred``: the best paths
+    ``[positions, B]``, and the scores ``[choices, B, options]`` between which they were chosen."""
+    (positions, _, batch), (states, width) = logs.shape, sources.shape
+    best = np.full((positions + 1, states, batch), barred, logs.dtype)
+    best[0, 0], by_edge = 0, (sources.T.copy(), values.T.copy())
+    for before, after, own in zip(best, best[1:], logs, strict=False):
+        ways = before.take(by_edge[0], 0)
+        ways += own.take(by_edge[1], 0)
+        np.maximum.reduce(ways, 0, out=after)
+    options = np.full((positions + 1, batch, max(states, width)), barred, logs.dtype)
+    options[0, :, :states][:, accepting] = best[-1, accepting].T
+    # Finding the best edge only for the state on the path is much quicker than for all.
+    lanes, state, path = np.arange(batch)[:, None], options[0].argmax(1), []
+    for before, own, ways in zip(best[-2::-1], logs[::-1], options[1:, :, :width], strict=True):
+        origins, symbols = sources.take(state, 0), values.take(state, 0)
+        np.add(before[origins, lanes], own[symbols, lanes], out=ways)
+        edge = ways.argmax(1) + state * width
+        state = sources.take(edge)
+        path.append(edge)
+    return values.take(path[::-1]).clip(0), options
 
 
 def _whole(log: float) -> int:

@@ -18,7 +18,7 @@ from ..search import Conflict, Explanation, Solution
 from ..search.conflict import ConflictFinder
 from ..search.effort import Effort
 from ..search.explain import explain
-from ..search.narrow import small_compiler
+from ..search.narrow import Circuits
 from ..search.solver import Solver
 from .commit import Commit
 from .halt import Halt
@@ -69,7 +69,7 @@ class Reasoner(nn.Module):
         default = Commit(mix=0) if isinstance(refine, LearnedRefine) else Commit()
         self.commit = default if commit is None else commit
         self.halt = Halt() if halt is None else halt
-        self._grounder, self._compiler = Grounder(kb), small_compiler()
+        self._grounder, self._circuits = Grounder(kb), Circuits()
 
     @classmethod
     def paper(cls, kb: KnowledgeBase) -> Reasoner:
@@ -278,4 +278,4 @@ class Reasoner(nn.Module):
             return refined
 
         with full_precision(batch.device):
-            yield Solver(self._grounder, self._compiler, guide, effort, batch)
+            yield Solver(self._grounder, self._circuits, guide, effort, batch)

@@ -129,7 +129,8 @@ def decided(atoms: Atoms, logits: Tensor, padding: Tensor | None) -> Tensor:
     """Logits ``[atoms, B]`` in which a one-of variable's hard clues are all ``-inf``, and each
     variable that no rule reads has one for its likeliest value."""
     if padding is not None:
-        clues = torch.where(atoms.likeliest(logits.nan_to_num(0.0)), math.inf, -math.inf)
+        clues = atoms.likeliest(logits.nan_to_num(0.0)).view(torch.uint8).to(logits.dtype)
+        clues = atoms.map(lambda true: 1 - 1 / true, lambda true: (true - 0.5) * math.inf, clues)
         logits = torch.where(padding, clues, logits)
     logits, emptied = atoms.sanitise(logits)
     return logits + emptied if emptied.dim() else logits

@@ -50,8 +50,9 @@ class Brancher:
 
     def guess(
         self, assignment: PartialAssignment, sample: Indices, proving: Mask, guided: Mask
-    ) -> tuple[Choice | None, PartialAssignment, Mask]:
-        """A choice, unless no lane needs one; the likeliest values; and where those are valid.
+    ) -> tuple[Choice | None, PartialAssignment, Floats]:
+        """A choice, unless no lane needs one; the likeliest values; and how many rows those
+        break, which is NaN where they were not tried.
 
         A lane is ``proving`` if the opposite of its guess will have to be searched too.
         """
@@ -62,17 +63,16 @@ class Brancher:
         logits = signs.div_(1 - signs.abs())  # Dividing by zero makes decided atoms infinite.
         if evidence.any:
             logits += evidence.logits(samples)[: atoms.count]
-        probe, valid, needless = assignment, np.zeros(len(sample), dtype=bool), true + false
+        probe, broken, needless = assignment, np.full(len(sample), np.nan), true + false
         if evidence.any or not atoms.all_one_of:
             probe, likeliest = assignment.clone(), atoms.likeliest(logits).view(torch.uint8)
             probe.true[: atoms.count], probe.false[: atoms.count] = likeliest, 1 - likeliest
-            broken, blame = self.propagator.blame(probe, self.grounded.select(samples).instances)
+            faults, blame = self.propagator.blame(probe, self.grounded.select(samples).instances)
             # A sample without evidence does as it would in a batch of its own.
-            valid = (broken.cpu().numpy() == 0) & (
-                evidence.weighted[sample] | (not atoms.all_one_of)
-            )
-            if valid.all() and evidence.likeliest_is_best:
-                return None, probe, valid
+            tried = evidence.weighted[sample] | (not atoms.all_one_of)
+            broken[tried] = faults.cpu().numpy()[tried]
+            if not broken.any() and evidence.likeliest_is_best:
+                return None, probe, broken
             # An independent atom that breaks nothing may never need a guess.
             needless += 0.5 * self._independent * (1 - blame[: atoms.count].sign())
 
@@ -95,7 +95,7 @@ class Brancher:
         atom = rank.clamp_(-1, 2).sub_(needless, alpha=8).max(0, keepdim=True).indices
         value = (self._independent[atom, 0] == 0) | (logits.gather(0, atom) > 0)
         belief = beliefs.gather(0, atom).nan_to_num_(0.5).clamp_(1e-6, 1 - 1e-6)
-        return Choice._make(row[0].cpu().numpy() for row in (atom, value, belief)), probe, valid
+        return Choice._make(row[0].cpu().numpy() for row in (atom, value, belief)), probe, broken
 
     def _beliefs(self, logits: Tensor) -> Tensor:
         """In each value of a one-of variable, and in the likelier side of any other atom."""

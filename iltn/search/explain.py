@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .branching import Brancher
 from .effort import Effort
+from .lazy import false_literals
 from .solution import Outcomes, Status, Way
 from .solver import Solver
 
@@ -75,8 +76,11 @@ def explain(solver: Solver, sample: int) -> Explanation:
     samples = solver.single(sample)
     solver.run([samples], lambda _: None)
     logits, alone = solver.answers.logits[samples[0]], solver.alone.get(samples[0])
-    grounded = solver.ground(samples, logits, alone.refuted if alone else None)
     _, status, truths = solver.answers.checked(samples)
+    refuted = false_literals(torch.cat([truths, solver.atoms.likeliest(logits)], 1))
+    if alone and alone.refuted is not None:
+        refuted |= alone.refuted
+    grounded = solver.ground(samples, logits, refuted)
     brancher = Brancher(grounded, logits, solver.guide, solver.effort.seed)
     outcome = solver.answers.outcomes.select(samples)
     return _replay(brancher, solver.effort, Status(status[0]), truths[:, 0], outcome)
@@ -117,9 +121,9 @@ def _replay(
         if status != Status.SOLVED or not open_atoms:
             return Explanation(tuple(events), status)
         flags = np.array([[effort.search and (brancher.evidence.any or strayed)], [not strayed]])
-        choice, _, valid = brancher.guess(assignment, np.zeros(1, dtype=np.int64), *flags)
+        choice, _, broken = brancher.guess(assignment, np.zeros(1, dtype=np.int64), *flags)
         guesses += 1
-        if choice is None or valid[0] or (guesses > _MOST_GUESSES and not searched):
+        if choice is None or broken[0] == 0 or (guesses > _MOST_GUESSES and not searched):
             before = own.clone()
             own[..., 0] = torch.stack([answer, ~answer])
             events += changes(before, step, None)

@@ -33,7 +33,7 @@ class Highs:
 
         self._highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._columns, self.bound = np.arange(size, dtype=np.int32), -math.inf
-        self._stopped = threading.Event()
+        self._tables, self._stopped = tables, threading.Event()
         self._set(output_flag=False, threads=1, mip_rel_gap=0.0)
         self._highs.addVars(size, np.zeros(size), np.ones(size))
         self._highs.changeColsIntegrality(size, self._columns, np.ones(size, dtype=np.uint8))
@@ -56,6 +56,18 @@ class Highs:
         values = np.array(self._highs.getSolution().col_value)
         self.bound = math.fsum(costs * values)
         return values
+
+    def face(self, values: Floats, slack: float) -> list[CountTable]:
+        """What any answer within ``slack`` of the relaxation obeys, by complementary slackness:
+        the rows and atoms with a greater dual value stay at their bounds."""
+        solution = self._highs.getSolution()
+        fixed = np.flatnonzero(abs(np.array(solution.col_dual)) > slack)
+        tight = [CountTable("", (2 * fixed + (values[fixed] < 0.5))[:, None], 1, None)]
+        ends = np.cumsum([len(table) for table in self._tables])
+        for table, duals in zip(self._tables, np.split(solution.row_dual, ends), strict=False):
+            tight.append(CountTable("", table.literals[duals > slack], 0, table.at_least))
+            tight.append(CountTable("", table.literals[duals < -slack], table.most, None))
+        return tight
 
     def branch(
         self,

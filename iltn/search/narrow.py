@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from ..exact import TooWideError
+from ..exact.circuit import Circuit
 from ..exact.compiler import Compiler
 from ..exact.inference import Inference
 from ..ground.deadline import at_most, seconds_left
 from ..ground.grounder import Grounded
+from ..ground.program import Program
 from ..logic import Constraint
 from ..logic.constraints.literals import Mask
 from ..logic.devices import widest
@@ -22,13 +24,31 @@ from .solution import Outcomes, Way
 
 # A variable that is tied to more bits than this is not worth a try.
 _MOST_BITS = 24
-# Search mends so many broken rows in a few steps.
-_FEW_BROKEN = 8
+#: Compiling more variables than this takes longer than HiGHS takes for a sample.
+MOST_VARIABLES = 1 << 13
+#: Search copes with so many broken rows, soft rows, or levels of gates.
+FEW = 8
 
 
-def small_compiler() -> Compiler:
-    """Past its limits, a circuit takes longer to compile than other ways take to solve."""
-    return Compiler(edges=1 << 22, width=1 << 12)
+class Circuits:
+    """A reasoner's compiler. Past its limits, other ways are quicker than compiling."""
+
+    def __init__(self) -> None:
+        self._compiler = Compiler(edges=1 << 22, width=1 << 12)
+        self._last: tuple[Program, bool] | None = None
+
+    def __reduce__(self) -> tuple[type[Circuits], tuple[()]]:
+        return Circuits, ()
+
+    def may_fit(self, grounded: Grounded) -> bool:
+        if (last := self._last) is None or last[0] is not grounded.program:
+            last = self._last = grounded.program, not _is_plainly_wide(grounded)
+        return last[1]
+
+    def solve(self, part: Part) -> Outcomes:
+        with suppress(TooWideError), at_most(seconds_left() / 4):
+            return _by_circuit(self._compiler(part.grounded.program), part)
+        return part.blank()
 
 
 def by_plugin(part: Part) -> Outcomes | None:
@@ -36,61 +56,51 @@ def by_plugin(part: Part) -> Outcomes | None:
     grounded, atoms = part.grounded, part.grounded.program.atoms
     for name, factor in grounded.program.factors.items():
         if type(factor).best is not Constraint.best and not len(grounded.costs):
-            logits = widest(part.logits)
-            best = factor.best(atoms.view(logits, factor.signature), grounded.instances[name])
+            best = factor.best(atoms.view(part.logits, factor.signature), grounded.instances[name])
             if best is not None:
-                truths = atoms.likeliest(part.logits)
+                whole = best.shape[1:].numel() == atoms.count
+                truths = (
+                    torch.empty_like(part.logits, dtype=torch.bool)
+                    if whole
+                    else atoms.likeliest(part.logits)
+                )
                 atoms.view(truths, factor.signature).copy_(best)
-                # It adds up the logits of its answer. A barred value makes that infinite.
-                return _proved(part, truths, torch.where(truths & (logits < math.inf), logits, 0))
+                against = (truths.view(torch.uint8) - 0.5) * part.logits
+                return answered(part, truths, against.amin(0) > -math.inf)
     return None
 
 
-def by_circuit(compiler: Compiler, part: Part) -> Outcomes:
+def _by_circuit(circuit: Circuit, part: Part) -> Outcomes:
     grounded = part.grounded
-    circuit = None
-    with suppress(TooWideError), at_most(seconds_left() / 4):
-        circuit = compiler(grounded.program)
-    if circuit is None:
-        return part.blank()
-    truths, score = Inference(circuit, part.logits, grounded.truths, grounded.costs).best()
-    outcomes = _proved(part, truths, torch.cat([score[None], grounded.costs.to(score.dtype)]))
+    truths, score = Inference(circuit, widest(part.logits), grounded.truths, grounded.costs).best()
+    sizes = torch.cat([part.logits, grounded.costs]).nan_to_num_(posinf=0, neginf=0).abs_()
+    # An answer is proved if no logit or cost was lost in rounding its score.
+    rounding = (score.abs() + grounded.costs.abs().sum(0)) * (16 * torch.finfo(score.dtype).eps)
+    least = torch.where(sizes > 0, sizes, torch.finfo(sizes.dtype).max).amin(0)
+    outcomes = answered(part, truths, rounding < least)
     # A sum of huge logits may overflow, which proves nothing.
-    impossible = (score == -math.inf) & (
-        _sizes(part).amax(0) < torch.finfo(score.dtype).max / 2**32
-    )
+    impossible = (score == -math.inf) & (sizes.amax(0) < torch.finfo(score.dtype).max / 2**32)
     outcomes.settled[:] |= impossible.cpu().numpy()
     return outcomes
 
 
-def _proved(part: Part, truths: Tensor, terms: Tensor) -> Outcomes:
-    """The answers for which no logit or cost was lost in rounding a sum of ``terms [n, B]``."""
-    rounding = terms.abs().sum(0) * (16 * torch.finfo(terms.dtype).eps)
-    sizes = _sizes(part)
-    least = torch.where(sizes > 0, sizes, torch.finfo(sizes.dtype).max).amin(0)
-    outcomes, proved = part.blank(), (rounding < least).cpu().numpy()
-    signs = truths.T.contiguous().cpu().numpy().view(np.int8)
-    outcomes.signs[:], outcomes.gap[:], outcomes.way[:] = 2 * signs - 1, 0, Way.CIRCUIT
-    outcomes.found[:] = outcomes.settled[:] = proved
+def answered(part: Part, truths: Tensor, proved: Tensor, way: Way = Way.CIRCUIT) -> Outcomes:
+    outcomes = part.blank()
+    outcomes.signs[:] = 2 * truths.cpu().numpy().view(np.int8).T - 1
+    outcomes.found[:] = outcomes.settled[:] = proved.cpu().numpy()
+    outcomes.gap[:], outcomes.way[:] = 0, way
     return outcomes
-
-
-def _sizes(part: Part) -> Tensor:
-    costs = part.grounded.costs.to(part.logits.dtype)
-    return torch.cat([part.logits, costs]).nan_to_num_(posinf=0, neginf=0).abs_()
 
 
 def is_contested(part: Part) -> Mask:
     """``[B]``: whether the likeliest values leave much to mend."""
     grounded, propagator = part.grounded, part.grounded.kernels.propagator
-    if len(propagator.soft) > _FEW_BROKEN:
-        return np.ones(len(part.samples), dtype=bool)
     likeliest = grounded.program.atoms.likeliest(part.logits)
     probe = propagator.start((likeliest.float() - 0.5) * math.inf, grounded.truths)
-    return propagator.blame(probe, grounded.instances)[0].cpu().numpy() > _FEW_BROKEN
+    return propagator.blame(probe, grounded.instances)[0].cpu().numpy() > FEW
 
 
-def is_plainly_wide(grounded: Grounded) -> bool:
+def _is_plainly_wide(grounded: Grounded) -> bool:
     """Whether a typical variable shares rows with many others, even apart from its longest row.
 
     The compiler would take far longer to find that out.

@@ -10,14 +10,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from ..exact.rows import rows_of, with_cliques_counted
 from ..ground.grounder import Grounded
+from ..ground.hard_counts import as_dimacs
 from ..ground.program import CountTable
-from ..ground.propagation import restricted
-from ..logic.constraints.literals import Mask
+from ..logic.constraints.literals import Literals, Mask
 from .branching import Brancher, Guide
 from .effort import HAND_OVER, Effort
 from .highs import Highs
@@ -32,8 +31,9 @@ _CONFLICTS_A_STEP = 8
 _FIRST_CONFLICTS, _LITERALS_A_CONFLICT, _GROWTH = 256, 32, 8
 # From this turn on, a run counts as long, and HiGHS gets a node for so many conflicts.
 _LONG_TURN, _CONFLICTS_A_NODE = 3, 256
-# A value this near to 0 or 1 is that.
-_WHOLE = 1e-6
+# A value this near to 0 or 1 is that, and a dual value under the second is 0.
+_WHOLE, _DUAL = 1e-6, 1e-3
+_FACE_CONFLICTS = 1 << 11
 
 
 class _Incomplete(Exception):
@@ -63,10 +63,9 @@ class Sample:
 
     def run(self, best: bool = True) -> None:
         """Settle it, if the effort allows. Unless ``best``, stop at any valid answer."""
-        wanted = self.refuted
         self._decompose &= self.effort.hands_over
         while True:
-            grounded = self.ground(self._decompose, wanted)
+            grounded = self.ground(self._decompose, self.refuted)
             if self._decompose and grounded.program.factors:
                 self._decompose = False
                 continue
@@ -74,8 +73,6 @@ class Sample:
                 if self._decompose:
                     return _Round(self, grounded).run(best and self.effort.patience >= HAND_OVER)
                 return self._search(grounded, best)
-            assert self.refuted is not None
-            wanted = self.refuted & ~self._proved(grounded)
 
     def wants(self, best: bool, briefly: bool) -> bool:
         """Whether a turn is of use to it. Without evidence it needs one turn, for any answer."""
@@ -104,20 +101,6 @@ class Sample:
         if grounded.program.partial and tried.found[0]:
             self.demand_valid(tried.signs[0] > 0)
         self.outcome.put(slice(None), tried)
-
-    def _proved(self, grounded: Grounded) -> Mask:
-        """Make a hard clue of what propagation proves, and give the literals that clues make true.
-
-        Their rules are then never grounded again, which keeps a long chain of deductions small.
-        """
-        logits, program = self.logits, grounded.program
-        if program.may_force or logits.isinf().any():
-            propagator = grounded.kernels.propagator
-            known = propagator.start(logits, grounded.truths)
-            propagator.propagate_fully(known, grounded.instances)
-            logits = torch.where(logits.isinf(), logits, restricted(program.atoms, logits, known))
-        self.logits = logits
-        return torch.cat([logits == math.inf, logits == -math.inf], 1).cpu().numpy().ravel()
 
 
 class _Round:
@@ -151,6 +134,13 @@ class _Round:
 
     def minimise(self, objective: Objective, costs: Floats, gap: float) -> None:
         values = self._relax(objective, costs)
+        # Many optima are equal where costs are whole numbers, and SAT is quick to find one of them.
+        for slack in (_DUAL, gap)[: 1 + (gap > _DUAL)]:
+            if values is not None and self.gap(costs) > gap and self._steps_left > 0:
+                assert self._highs is not None
+                face = as_dimacs([*self._soft_rows, *self._highs.face(values, slack)])
+                sat = Sat(self._counts.dimacs + face, objective.fixed(), _phases(values))
+                self._attempt(sat, _FACE_CONFLICTS)
         self._satisfy((self._likeliest if values is None else values)[: self._atoms], gap)
         if self.best is not None and self.gap(costs) > gap and self._steps_left > 0:
             self._branch(gap, self._steps_left)
@@ -196,20 +186,16 @@ class _Round:
         outcome, objective = self._outcome, self._objective
         if not len(preferred) and (seed := self._sample.effort.seed):
             preferred = np.random.default_rng(seed % 2**64).random(self._atoms)
-        phases = 2 * np.arange(len(preferred)) + (preferred < 0.5)
         literals = sum(table.literals.size for table in self._counts.hard)
         conflicts = max(_FIRST_CONFLICTS, literals // _LITERALS_A_CONFLICT)
         for turn in itertools.count():
             if outcome.settled[0] or self.best is not None or self._steps_left <= 0:
                 return
             if turn in (0, _LONG_TURN):
-                sat = Sat(self._counts, objective.fixed(), phases, long_run=turn > 0)
-            verdict, spent = sat.solve(min(conflicts, _CONFLICTS_A_STEP * self._steps_left))
-            outcome.steps[:] += max(math.ceil(spent / _CONFLICTS_A_STEP), 1)
-            outcome.retractions[:] += spent
-            outcome.way[:], conflicts = Way.SAT, conflicts * _GROWTH
+                sat = Sat(self._counts.dimacs, objective.fixed(), _phases(preferred), turn > 0)
+            verdict, conflicts = self._attempt(sat, conflicts), conflicts * _GROWTH
             if verdict is not None:
-                return self._offer(sat.model(), Way.SAT) if verdict else self._impossible(Way.SAT)
+                return None if verdict else self._impossible(Way.SAT)
             # Halves satisfy any clause of two literals or more, so a relaxation would say nothing.
             if all(table.is_clauses for table in self._tables) or self._steps_left <= 0:
                 continue
@@ -218,10 +204,24 @@ class _Round:
             elif turn >= _LONG_TURN - 1:
                 self._branch(gap, min(conflicts // _CONFLICTS_A_NODE, self._steps_left))
 
+    def _attempt(self, sat: Sat, conflicts: int) -> bool | None:
+        outcome = self._outcome
+        verdict, spent = sat.solve(min(conflicts, _CONFLICTS_A_STEP * self._steps_left))
+        outcome.steps[:] += max(math.ceil(spent / _CONFLICTS_A_STEP), 1)
+        if self.best is None:
+            outcome.way[:], outcome.retractions[:] = Way.SAT, outcome.retractions + spent
+        if verdict:
+            self._offer(sat.model(self._atoms), Way.SAT)
+        return verdict
+
+    @cached_property
+    def _soft_rows(self) -> list[CountTable]:
+        return self._counts.soft_rows(self._costs)
+
     @cached_property
     def _tables(self) -> list[CountTable]:
         """The rows for HiGHS. Pairs of exclusions become counts, whose relaxation is tighter."""
-        tables = self._counts.hard + self._counts.soft_rows(self._costs)
+        tables = self._counts.hard + self._soft_rows
         pairs = [t for t in self._counts.hard if t.is_clauses and t.literals.shape[1] == 2]
         if self._program.partial or not pairs:
             return tables
@@ -252,6 +252,10 @@ class _Round:
         self._outcome.steps[:] += self._highs.branch(self.best, self._offer, gap, nodes, patience)
         if self._highs.bound == math.inf:
             self._impossible(Way.HIGHS)
+
+
+def _phases(values: Mask | Floats) -> Literals:
+    return 2 * np.arange(len(values)) + (values < 0.5)
 
 
 def _on_host(column: Tensor) -> Floats:

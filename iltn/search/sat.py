@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from ..ground.deadline import check_time
-from ..ground.hard_counts import HardCounts
+from ..ground.hard_counts import Dimacs
 from ..logic.constraints.literals import Literals, Mask, to_dimacs
 from .waiting import Requests, wait_for
 
@@ -22,13 +22,13 @@ class Sat:
     """
 
     def __init__(
-        self, counts: HardCounts, fixed: Literals, preferred: Literals, long_run: bool = False
+        self, counts: Dimacs, fixed: Literals, preferred: Literals, long_run: bool = False
     ) -> None:
         from pysat.solvers import Gluecard4, Minicard
 
         self._solver = solver = Gluecard4() if long_run else Minicard()
-        self._size, self._conflicts = counts.size, 0
-        for rows, at_most in [(to_dimacs(fixed)[:, None].tolist(), None), *counts.dimacs]:
+        self._conflicts = 0
+        for rows, at_most in [(to_dimacs(fixed)[:, None].tolist(), None), *counts]:
             for start in range(0, len(rows), _ROWS_AT_ONCE):
                 check_time()
                 for row in rows[start : start + _ROWS_AT_ONCE]:
@@ -50,7 +50,7 @@ class Sat:
                 break
         return verdict, self._conflicts - before
 
-    def model(self) -> Mask:
-        truths, model = np.zeros(self._size, dtype=bool), self._solver.get_model()
+    def model(self, size: int) -> Mask:
+        truths, model = np.zeros(size, dtype=bool), self._solver.get_model()[:size]
         truths[: len(model)] = np.array(model) > 0
         return truths

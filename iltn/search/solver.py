@@ -16,18 +16,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..exact.compiler import Compiler
 from ..ground.batch import Batch
 from ..ground.deadline import at_most, check_time, seconds_left
 from ..ground.grounder import Grounded, Grounder, Options
+from ..ground.program import Program
 from ..logic.constraints.literals import Indices, Mask
 from . import narrow
 from .answers import Answers, decided
 from .branching import Brancher, Guide
 from .effort import Effort
+from .lazy import mended
 from .native import Sample
 from .part import Part
-from .solution import Outcomes, Solution
+from .solution import Outcomes, Solution, Way
 from .tree import Limits, Search
 
 # Search goes on for about as long as a solver would take to start: so many rounds, and steps times
@@ -39,6 +40,8 @@ MOST_OPEN = 1 << 10
 MOST_BLANK = 64
 # Grounding again for so many kinds of facts is quicker than a shortcut for all.
 FEW_GROUPS = 4
+# Samples with so many atoms together share one lazy grounding.
+LAZY_ATOMS = 1 << 16
 # Under a deadline, a shorter turn would be spent in starting.
 _SHORTEST_TURN = 0.1
 # The rest of the time is for the exact check.
@@ -49,9 +52,15 @@ class Solver:
     """One call of ``solve``. ``guide`` only orders the guesses."""
 
     def __init__(
-        self, grounder: Grounder, compiler: Compiler, guide: Guide, effort: Effort, batch: Batch
+        self,
+        grounder: Grounder,
+        circuits: narrow.Circuits,
+        guide: Guide,
+        effort: Effort,
+        batch: Batch,
     ) -> None:
-        self._grounder, self._compiler, self._batch = grounder, compiler, batch
+        self._grounder, self._circuits, self._batch = grounder, circuits, batch
+        self.atoms, self._has_facts = batch.atoms, bool(batch.given.everything)
         self.guide, self.effort, self.answers = guide, effort, Answers(grounder.kb, batch)
         self._outcomes = self.answers.outcomes
         self._weighted = np.zeros(batch.size, dtype=bool)
@@ -148,34 +157,46 @@ class Solver:
         differs = program.given and len(part.samples) > 1
         if differs and not part.grounded.kernels.propagator.only_counts:
             return self._route_by_facts(part)
-        if not program.partial:
+        if program.partial:
+            step = max(LAZY_ATOMS // self.atoms.count, 1)
+            for start in range(0, len(part.samples), step):
+                self._lazily(part.select(np.arange(len(part.samples))[start : start + step]))
+        elif effort.hands_over:
             self._together(part)
-        if effort.hands_over or program.partial:
-            for place in np.flatnonzero(~outcomes.settled[part.samples]).tolist():
-                self.alone[part.samples[place]] = self.sample(part, place)
+            self._set_aside(part)
+        else:
+            self._search(part)
+
+    def _set_aside(self, part: Part) -> None:
+        for place in np.flatnonzero(~self._outcomes.settled[part.samples]).tolist():
+            self.alone[part.samples[place]] = self.sample(part, place)
+
+    def _lazily(self, part: Part) -> None:
+        part, truths, valid = mended(part, partial(self.ground, part.samples, part.logits))
+        if not len(part.grounded.costs):
+            self._accept(part, narrow.answered(part, truths, valid, Way.PROPAGATION))
+        self._set_aside(part)
 
     def _together(self, part: Part) -> None:
         """The circuit where search has much to do, then a brief search, and then the circuit."""
-        if not self.effort.hands_over:
-            return self._search(part)
         program, weighted = part.grounded.program, self._weighted[part.samples]
-        has_facts, atoms = bool(self._batch.given.everything), program.atoms.count
-        searched, compiled = np.ones_like(weighted), np.zeros_like(weighted)
-        if weighted.any() and (program.given or not narrow.is_plainly_wide(part.grounded)):
-            contested = weighted & narrow.is_contested(part)
+        is_deep, is_soft = len(program.levels) > narrow.FEW, _is_soft(program)
+        variables = sum((end - start) // (n or 1) for start, end, n in self.atoms.blocks)
+        is_small = variables <= narrow.MOST_VARIABLES
+        fits = weighted.any() and (program.given or self._circuits.may_fit(part.grounded))
+        if fits:
+            contested = weighted & (is_deep or is_soft or narrow.is_contested(part))
             # Rules without facts come again in other calls, which repays compiling them.
-            if not has_facts or atoms > MOST_OPEN:
-                compiled = contested
+            if is_small and (is_deep or is_soft or not self._has_facts):
                 self._by_circuit(part.select(contested))
             elif contested.sum() > FEW_GROUPS:
                 self._by_circuit_without_ties(part.select(contested))
-        else:
-            compiled = weighted
-        if not (weighted.all() or program.factors or (has_facts and atoms <= MOST_BLANK)):
-            searched = weighted | part.logits.isinf().any(0).cpu().numpy()
+        searched = np.full(len(weighted), not is_deep)
+        if not (program.factors or (self._has_facts and self.atoms.count <= MOST_BLANK)):
+            searched &= weighted.all() or weighted | part.logits.isinf().any(0).cpu().numpy()
         if rest := self._unsettled(part, searched):
             self._search(rest)
-        if rest := self._unsettled(part, weighted & ~compiled):
+        if fits and is_small and (rest := self._unsettled(part, weighted)):
             self._by_circuit(rest)
 
     def _route_by_facts(self, part: Part) -> None:
@@ -185,7 +206,8 @@ class Solver:
             if rest := self._unsettled(part, ~weighted):
                 self._accept(rest, self._searched(rest, guess=False))
             if rest := self._unsettled(part, weighted):
-                self._by_circuit_without_ties(rest.select(narrow.is_contested(rest)))
+                contested = _is_soft(rest.grounded.program) or narrow.is_contested(rest)
+                self._by_circuit_without_ties(rest.select(np.full(len(rest.samples), contested)))
             if rest := self._unsettled(part, weighted):
                 self._accept(rest, rest.without_ties(self._searched))
         self._regrouped(part, self._route)
@@ -210,18 +232,17 @@ class Solver:
         if part.grounded.program.given and len(part.samples) > 1:
             self._by_circuit_without_ties(part)
             self._regrouped(part, self._by_circuit)
-        elif not narrow.is_plainly_wide(part.grounded):
-            self._accept(part, narrow.by_circuit(self._compiler, part))
+        elif self._circuits.may_fit(part.grounded):
+            self._accept(part, self._circuits.solve(part))
 
     def _by_circuit_without_ties(self, part: Part) -> None:
-        if not len(part.samples) or narrow.is_plainly_wide(part.grounded):
+        if not len(part.samples) or not self._circuits.may_fit(part.grounded):
             return
         # A program for any lengths or bounds serves later batches too. One for any graph is wide.
         general = self._batch.given.entries_a_sample <= len(part.logits)
         grounded = self.ground(part.samples, part.logits, decompose=True, general=general)
         if not grounded.program.partial:
-            solve = partial(narrow.by_circuit, self._compiler)
-            self._accept(part, part._replace(grounded=grounded).without_ties(solve))
+            self._accept(part, part._replace(grounded=grounded).without_ties(self._circuits.solve))
 
     def _search(self, part: Part) -> None:
         outcomes = self._outcomes.select(part.samples)
@@ -235,9 +256,13 @@ class Solver:
         brancher, limits = Brancher(part.grounded, part.logits, self.guide, effort.seed), Limits()
         if self.effort.hands_over:
             program = part.grounded.program
-            steps = max(BRIEF_LITERALS // (program.literals + program.size), FEWEST_STEPS)
-            slower = brancher.evidence.weighted | bool(program.factors)
-            limits = Limits(np.where(slower, SLOWER * steps, steps), BRIEF_ROUNDS, MOST_OPEN)
+            # With facts, the rows are those of the whole batch, and must not decide anything.
+            size = 8 * self.atoms.count if self._has_facts else program.literals + program.size
+            slower = np.where(brancher.evidence.weighted | bool(program.factors), SLOWER, 1)
+            steps = (slower * BRIEF_LITERALS // size).clip(
+                FEWEST_STEPS * (16 if program.factors else 1)
+            )
+            limits = Limits(steps, BRIEF_ROUNDS // (SLOWER if _is_soft(program) else 1), MOST_OPEN)
         Search(brancher, effort, outcomes, limits).run()
         return outcomes
 
@@ -248,3 +273,8 @@ class Solver:
     def _unsettled(self, part: Part, among: Mask | bool = True) -> Part | None:
         chosen = ~self._outcomes.settled[part.samples] & among
         return part.select(chosen) if chosen.any() else None
+
+
+def _is_soft(program: Program) -> bool:
+    """Whether it has many soft rows, of whose costs search's bounds know little."""
+    return sum(len(table) for table in program.tables if table.cost is not None) > narrow.FEW

@@ -191,8 +191,11 @@ class Search:
         sample, evidence = nodes.sample, self._evidence
         assignment, first_dive = as_assignment(nodes.signs, self._device), self._ended[sample] == 0
         proving = (evidence.weighted[sample] | ~first_dive) & self._effort.search
-        choice, probe, valid = self._brancher.guess(assignment, sample, proving, first_dive)
-        if valid.any():
+        guided = first_dive & ~too_large
+        choice, probe, broken = self._brancher.guess(assignment, sample, proving, guided)
+        if not self._brancher.atoms.all_one_of:  # Each broken row may take a guess to mend.
+            too_large = too_large | (broken > self._limits.rounds)
+        if (valid := broken == 0).any():
             np.add.at(self._ended, sample, valid)
             self._improve(sample[valid], as_signs(probe)[valid], self._bounds(probe, sample)[valid])
         if choice is None:

@@ -9,7 +9,7 @@ from pysat.solvers import Cadical153
 
 import iltn
 from iltn import Status
-from iltn.search import answers, frontier
+from iltn.search import answers
 from tests.oracles import (
     EASY,
     HARD,
@@ -157,13 +157,6 @@ def test_the_seed_alone_decides_between_equal_answers():
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
     assert torch.equal(state, torch.get_rng_state())
-
-
-def test_search_stays_complete_when_it_has_no_room_for_open_nodes(monkeypatch):
-    monkeypatch.setattr(frontier, "OPEN_NODES", 2)
-    pigeons = iltn.Reasoner(iltn.kb.all_different([range(6)], 5))
-    assert pigeons.solve(torch.zeros(6, 5)).status == Status.NO_SOLUTION
-    assert SUDOKU.solve(clue_logits(PUZZLES, 9)).solved.all()
 
 
 def test_an_answer_that_is_not_proved_best_says_so():

@@ -9,8 +9,7 @@ def only(monkeypatch):
 
     def force(way):
         if way != "circuit":
-            monkeypatch.setattr(narrow, "is_plainly_wide", lambda grounded: True)
-        monkeypatch.setattr(solver, "BRIEF_STEPS", 10**6 if way == "search" else 0)
-        monkeypatch.setattr(solver, "BRIEF_CELLS", 0)
+            monkeypatch.setattr(narrow.Circuits, "may_fit", lambda self, grounded: False)
+        monkeypatch.setattr(solver, "BRIEF_ROUNDS", 10**6 if way == "search" else 0)
 
     return force

@@ -5,13 +5,12 @@ import random
 
 import pytest
 import torch
-from iltn.search.frontier import Effort
-from iltn.search.phases import search
 
 import iltn
 from iltn.ground.grounder import Grounder, Options
-from iltn.search import frontier
+from iltn.search import tree
 from iltn.search.branching import Brancher
+from iltn.search.effort import Effort
 from iltn.search.solution import Outcomes
 from tests.oracles import assignments, obeys, random_clauses
 
@@ -29,16 +28,15 @@ def searched(logits, guide=GUIDES["idle"], outcomes=None, **limits):
     batch = grounder.batch(logits)
     grounded = grounder.ground(batch.atoms, batch.given, batch.logits(), Options(crisp=True))
     outcomes = outcomes or Outcomes.blank(len(logits), 10)
-    search(
-        Brancher.of(grounded, batch.logits(), guide, 0), [Effort(**limits)] * len(logits), outcomes
-    )
+    brancher = Brancher(grounded, batch.logits(), guide, 0)
+    tree.Search(brancher, Effort.of(**limits), outcomes, tree.Limits()).run()
     return outcomes, torch.from_numpy(outcomes.signs > 0).float()
 
 
 @pytest.mark.parametrize("guide", GUIDES)
 @pytest.mark.parametrize("room", [2, 1000])
 def test_no_guide_and_no_lack_of_room_can_make_it_wrong(guide, room, monkeypatch):
-    monkeypatch.setattr(frontier, "OPEN_NODES", room)
+    monkeypatch.setattr(tree, "BEST_FIRST_STEPS", room)
     logits = torch.randn(20, 10)
     outcomes, answers = searched(logits, GUIDES[guide])
     assert outcomes.settled.all()

@@ -29,7 +29,7 @@ def scores(kb, truths, logits, given):
 
 
 @pytest.mark.parametrize("seed", range(3000, 3024))
-@pytest.mark.parametrize("way", ["circuit", "native", "lazy"])
+@pytest.mark.parametrize("way", ["circuit", "search", "native", "lazy"])
 def test_each_way_finds_the_best_world_as_it_would_alone(way, seed, only, monkeypatch):
     only(way)
     monkeypatch.setattr(solver, "FEW_GROUPS", seed % 2)
@@ -65,7 +65,7 @@ SCALES = {
 
 
 @pytest.mark.parametrize("scale", SCALES)
-@pytest.mark.parametrize("way", ["circuit", "native"])
+@pytest.mark.parametrize("way", ["circuit", "search", "native"])
 def test_optimal_is_exact_at_any_scale(way, scale, only):
     only(way)
     clauses = random_clauses(random.Random(1), 10, 16)
