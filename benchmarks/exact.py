@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import klay
@@ -27,6 +29,10 @@ CRF_RULES = """
     move [soft=cost(a, b)]: forall t, a, b where t + 1 < length: ~(tag(t, a) & tag(t + 1, b))
 """
 TAGS = 9
+# Without a limit, minimising the Latin square takes PySDD minutes. The others take it a second.
+MINIMISING_SECONDS = 15
+#: The weighted model counts of some published formulas, as the counter Ganak gives them.
+COUNTS = {"50-10-1-q": 0.530158449, "mc2024_track2-random_029": 3.24507778e13, "sudoku_4": 288}
 
 
 class Problem(NamedTuple):
@@ -104,7 +110,8 @@ def compile_sdd(problem: Problem) -> SddNode:
     ]
     root = functools.reduce(manager.conjoin, parts)
     root.ref()
-    manager.minimize()
+    manager.set_vtree_search_time_limit(MINIMISING_SECONDS)
+    manager.minimize_limited()
     return root
 
 
@@ -138,7 +145,9 @@ def circuit_cases(name: str, problem: Problem, settings: Settings) -> Iterator[C
         diagram()
 
     def first_call() -> Tensor:
-        return iltn.Exact(problem.kb, progress=False)(logits[:1].detach()).log_satisfaction
+        exact = iltn.Exact(problem.kb, progress=False)
+        total: Tensor = exact(logits[:1].detach()).log_satisfaction
+        return total
 
     yield Case(f"{name}, compiling", first_call, {"PySDD": compile_again}, memory=False)
     ours, peers = semantic_loss(problem.kb, logits), {"KLay": lambda: peer()()}
@@ -176,6 +185,38 @@ def crf_cases(batch: int, tokens: int, padded: bool, settings: Settings) -> Iter
     yield Case(f"{name}, decoding", mode, decode, equally_good, compiles=True)
 
 
+def counting_case(path: Path, settings: Settings) -> Case:
+    text = read_text(path)
+    cnf = parse_cnf(text)
+    weights = torch.ones(2, cnf.variables, dtype=torch.float64)
+    for literal, weight in re.findall(r"^c p weight +(\S+) +(\S+)", text, re.MULTILINE):
+        weights[int(int(literal) > 0), abs(int(literal)) - 1] = float(weight)
+    false, true = weights.to(settings.device)
+
+    def count() -> float:
+        exact = iltn.Exact(iltn.kb.clauses(cnf.clauses, cnf.variables), progress=False)
+        share = exact((true / false).log()).log_satisfaction
+        return float((share + (true + false).log().sum()).exp())
+
+    def is_published(found: float, _: Mapping[str, Any]) -> None:
+        torch.testing.assert_close(found, float(COUNTS[path.stem]), rtol=1e-8, atol=0)
+
+    return Case(f"counting {path.name}", count, compare=is_published, memory=False)
+
+
+def refusal(settings: Settings) -> Case:
+    def refused() -> None:
+        exact = iltn.Exact(iltn.kb.sudoku(9), progress=False, **limit)
+        try:
+            exact(torch.zeros(9, 9, 9, device=settings.device))
+        except iltn.TooWideError:
+            return
+        raise AssertionError("a 9x9 Sudoku was compiled")
+
+    limit = {"max_edges": 10_000} if settings.quick else {}
+    return Case("refusing a 9x9 Sudoku", refused, memory=False)
+
+
 def cases(settings: Settings) -> Iterator[Case]:
     for name, problem in problems(settings).items():
         yield from circuit_cases(name, problem, settings)
@@ -187,3 +228,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         logits = torch.randn(samples, nodes, device=settings.device, requires_grad=True)
         run = semantic_loss(label_tree(nodes).kb, logits)
         yield Case(f"a tree of {nodes} labels, batch {samples}", run, compiles=True)
+    for name in COUNTS:
+        if settings.data:
+            yield counting_case(settings.data / "counting" / f"{name}.cnf", settings)
+    yield refusal(settings)

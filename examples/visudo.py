@@ -25,6 +25,8 @@ from .puzzles.options import positive
 
 RULES = iltn.kb.sudoku(9).with_semantics("log", p=1)
 GRIDS_A_STEP, MOST_CORRUPTIONS = 2, 10
+# Sharper logits keep many slightly unclear digits from counting as much as one clear mistake.
+SHARPNESS = 2
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,12 @@ def with_rules(grids: Grids, steps: int) -> Callable[[Grids], Tensor]:
     network = DigitNet(outputs=9)
     valid = Grids(grids.images, grids.cells[grids.valid], grids.valid[grids.valid])
     train(network, lambda logits, _: RULES(value=iltn.Logits(logits)).loss.mean(), valid, steps)
-    return lambda grids: -RULES(value=iltn.Logits(network.read(grids.images)[grids.cells])).loss
+
+    def score(grids: Grids) -> Tensor:
+        logits = SHARPNESS * network.read(grids.images)[grids.cells]
+        return -RULES(value=iltn.Logits(logits)).loss
+
+    return score
 
 
 def without_rules(grids: Grids, steps: int) -> Callable[[Grids], Tensor]:

@@ -33,7 +33,7 @@ class Entity(NamedTuple):
 
 @dataclass
 class Sentence:
-    """``relations`` goes from the last tokens of a subject and an object to one of ``RELATIONS``."""
+    """``relations`` maps the last tokens of a subject and an object to a place in ``RELATIONS``."""
 
     words: list[str] = field(default_factory=list)
     tags: list[int] = field(default_factory=list)
@@ -70,7 +70,7 @@ def read_splits(folder: Path) -> list[list[Sentence]]:
 def parse_sentences(text: str) -> list[Sentence]:
     """A line has a token's index, its word, its tag, a list of relations and one of their objects.
 
-    >>> parse_sentences("#doc 7\\n0\\tAda\\tB-Peop\\t['Live_In']\\t[1]\\n1\\tRome\\tB-Loc\\t['N']\\t[1]")
+    >>> parse_sentences("0\\tAda\\tB-Peop\\t['Live_In']\\t[1]\\n1\\tRome\\tB-Loc\\t['N']\\t[1]")
     [Sentence(words=['Ada', 'Rome'], tags=[1, 5], relations={(0, 1): 2})]
     """
     sentences: list[tuple[int, Sentence]] = []

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 import iltn
 
@@ -17,24 +15,17 @@ from .data import RELATIONS, SIGNATURES, TAGS, TYPES, Entity, entities_of
 
 WIDTH, FARTHEST = 64, 6
 
+TYPE_RULES = f"""
+    domain Type = {{{", ".join(TYPES)}}}
+    domain Relation = {{{", ".join(RELATIONS)}}}
+    predicate subject(one of Type); predicate object(one of Type)
+    predicate relation(one of Relation)
+""" + "\n".join(f"relation({r}) -> subject({s}) & object({o})" for r, (s, o) in SIGNATURES.items())
+
 #: The distribution of a sentence's tags.
-WELL_FORMED = iltn.Exact(iltn.kb.tagging(TAGS))
+WELL_FORMED = iltn.Exact(iltn.kb.tagging(TAGS, length="length"))
 #: The distribution of the types of two entities, and of the relation between them.
-WELL_TYPED = iltn.Exact(
-    iltn.parse(
-        "\n".join(
-            [
-                f"domain Type = {{{', '.join(TYPES)}}}; domain Relation = {{{', '.join(RELATIONS)}}}",
-                "predicate subject(one of Type); predicate object(one of Type)",
-                "predicate relation(one of Relation)",
-                *[
-                    f"relation({r}) -> subject({s}) & object({o})"
-                    for r, (s, o) in SIGNATURES.items()
-                ],
-            ]
-        )
-    )
-)
+WELL_TYPED = iltn.Exact(iltn.parse(TYPE_RULES))
 
 
 class Pair(NamedTuple):
@@ -44,6 +35,10 @@ class Pair(NamedTuple):
     subject: Entity
     object: Entity
     offset: int
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        return self.subject.last, self.object.last
 
 
 def pairs_of(tags: Sequence[list[int]]) -> list[Pair]:
@@ -77,7 +72,7 @@ class Model(nn.Module):
     def pairs(
         self, sentences: Sequence[Tensor], tags: Tensor, pairs: Sequence[Pair]
     ) -> dict[str, Tensor]:
-        """Logits of each pair's types, which come from those of the ``tags``, and of its relation."""
+        """Logits of each pair's relation, and of its types, which come from the ``tags``."""
         starts = [0, *itertools.accumulate(map(len, sentences))]
         rows = [
             [starts[p.sentence] + n for n in (*p.subject[:2], *p.object[:2])] + [p.offset]
@@ -105,18 +100,3 @@ class Model(nn.Module):
 def _mean(rows: Tensor, first: Tensor, last: Tensor) -> Tensor:
     sums = torch.cat([torch.zeros_like(rows[:1]), rows.cumsum(0)])
     return (sums[last + 1] - sums[first]) / (last + 1 - first).clamp(min=1)[:, None]
-
-
-def best_tags(logits: Tensor, lengths: list[int], with_rules: bool) -> list[list[int]]:
-    """Each sentence's tags, from ``logits [words of all sentences, tags]``."""
-    if not with_rules:
-        return [own.tolist() for own in logits.argmax(1).split(lengths)]
-    # Any tag may come before O, so padding that is sure to be O changes nothing. Padding to a few
-    # lengths saves compilations.
-    padded = pad_sequence(
-        [*logits.split(lengths), logits.new_zeros(-(-max(lengths) // 32) * 32, len(TAGS))], True
-    )[:-1]
-    padded[..., 0].masked_fill_(
-        torch.arange(padded.shape[1]) >= torch.tensor(lengths)[:, None], math.inf
-    )
-    return [own[:n] for own, n in zip(WELL_FORMED(padded).mode.tolist(), lengths, strict=True)]

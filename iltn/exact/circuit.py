@@ -188,7 +188,7 @@ def buckets(fan_in: Indices, cost: Callable[[int, int], int]) -> list[Indices]:
     for stop, widest in enumerate(fan_ins, 1):
         starts = range(stop - 1, -1, -1 - stop // _MOST_CUTS)
         best.append(min((best[s][0] + cost(below[stop] - below[s], widest), s) for s in starts))
-    found, stop = [], len(fan_ins)
+    found, stop = list[Indices](), len(fan_ins)
     while stop:
         found.append(np.flatnonzero((best[stop][1] <= kind_of) & (kind_of < stop)))
         stop = best[stop][1]

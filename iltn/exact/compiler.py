@@ -66,7 +66,8 @@ class Compiler:
         """Compile if need be, and give the key under which the outcome is kept."""
         if self._last is None or self._last[0] is not program:
             key = _digest(program)
-            self._known[key] = self._known.pop(key, None) or self._compiled(program)
+            known = self._known.pop(key, None)
+            self._known[key] = known or self._compiled(program)
             self._last = program, key
         return self._last[1]
 

@@ -146,7 +146,7 @@ class AnswerDistribution(Distribution):
             self._batch.atoms.signatures[name].shape[-1],
         )
         table = answers[:, start:end].unflatten(1, ((end - start) // values, values))
-        lacking = table.sum(2, dtype=torch.int32) != 1
+        lacking: Tensor = table.sum(2, dtype=torch.int32) != 1
         if self._unread is not None:
             lacking = lacking & ~self._unread[start:end:values]
         if _is_index(original) and host_may_look(answers.device) and lacking.any():

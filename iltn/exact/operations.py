@@ -30,11 +30,9 @@ def run(name: str, circuit: Circuit, *tensors: Tensor, k: int = 0) -> Sequence[T
         results = _opaque(name, circuit.number, k, list(tensors))
     elif is_transformed():
         batch = tensors[0].shape[-1]
-        results = _Operation.apply(
-            (name, circuit, k), *[t.expand(*t.shape[:-1], batch) for t in tensors]
-        )
+        results = _apply((name, circuit, k), *[t.expand(*t.shape[:-1], batch) for t in tensors])
     elif in_forward_mode() or (torch.is_grad_enabled() and any(t.requires_grad for t in tensors)):
-        results = _Operation.apply((name, circuit, k), *tensors)
+        results = _apply((name, circuit, k), *tensors)
     else:
         results = _Operation.forward((name, circuit, k), *tensors)
     return results
@@ -141,6 +139,7 @@ class _Operation(torch.autograd.Function):
         return unfolded, tuple(result.dim() - 1 for result in results)
 
 
+_apply: Callable[..., Sequence[Tensor]] = _Operation.apply
 # Autograd asks for this at every call, and working it out takes as long as a small layer does.
 vars(_Operation.forward)["__signature__"] = inspect.signature(_Operation.forward)
 

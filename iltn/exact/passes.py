@@ -170,7 +170,8 @@ def _seeded(circuit: Circuit, values: Tensor, seed: Tensor) -> Tensor:
 def _summed(table: Tensor, bags: Bags) -> Tensor:
     """``[bags, B]``"""
     if (table.is_cpu or table.is_cuda) and table.numel():
-        return torch.embedding_bag(table, bags.rows, bags.starts)[0]
+        sums: Tensor = torch.embedding_bag(table, bags.rows, bags.starts)[0]
+        return sums
     sums = table.new_zeros(len(bags.starts), table.shape[1])
     return sums.index_add_(0, bags.owners, table.index_select(0, bags.rows))
 

@@ -170,11 +170,11 @@ def _route(circuit: Circuit, device: torch.device) -> Route:
             rows = circuit.rows[nodes]
             first_edges[rows], fan_ins[rows] = run_starts(fan_in) + 1, fan_in
             span = len(initial), len(initial) + len(blocks)
-            steps.append(Step(*span, tensor(edges.T), torch.arange(fan_in.max())[:, None]))
+            steps.append(Step(*span, tensor(edges.T), torch.arange(int(fan_in.max()))[:, None]))
             for block in blocks:
                 rows = circuit.rows[block.first : block.first + len(block.sums.fan_in)]
                 slots[rows] = len(initial)
-                initial.append(rows[0])
+                initial.append(int(rows[0]))
         for values in circuit.variables:
             slots[values] = len(initial)
             initial.append(values[0])
