@@ -31,8 +31,6 @@ from .puzzles.sudoku_file import parse_sudoku
 from .puzzles.text import read_text
 
 BATCH, STEPS, CLUES = 8, 5, 34
-#: The steps that the loop has to solve a test grid alone.
-LOOP_STEPS = 1024
 
 
 def train(
@@ -76,19 +74,25 @@ def learn_step(
     """A reasoner that has learned to get from ``logits [grids, 9, 9, 9]`` to the blank cells."""
     reasoner = iltn.Reasoner(rules, refine=iltn.LearnedRefine()).eval()
     answers = blanks.masked_fill(blanks < 0, -100)
-    iltn.learn.fit_reasoner(reasoner, logits, answers, updates=updates, batch_size=8, seed=seed)
+    iltn.learn.fit_reasoner(reasoner, logits, answers, updates=updates, seed=seed)
     return reasoner
 
 
+@torch.no_grad()
 def evaluate(
-    network: DigitNet, reasoner: iltn.Reasoner, digits: Digits, puzzles: Tensor, picture: Path
+    network: DigitNet,
+    reasoner: iltn.Reasoner,
+    digits: Digits,
+    puzzles: Tensor,
+    steps: int,
+    picture: Path,
 ) -> dict[str, float]:
     """Write ``puzzles [grids, 9, 9]`` in ``digits``, solve them, and draw one."""
     glyphs = choose_glyphs(puzzles, digits)
     logits = fill_cells(glyphs, network.read(digits.images))
     with tqdm(desc="solving", total=len(puzzles), mininterval=1) as bar:
         solution = reasoner.solve(logits, progress=bar.update)
-    loop = reasoner(logits, steps=LOOP_STEPS)
+    loop = reasoner(logits, steps=steps)
     looped = loop.logits[-1].argmax(-1)
 
     # Draw a grid that the loop solves within its first attempt, if there is one.
@@ -156,7 +160,8 @@ def main(arguments: list[str] | None = None) -> None:
     add("--train-size", type=positive, help="default: 1,000 generated, or 9,000 from a file")
     add("--test-size", type=positive, help="default: 500 generated, or all from a file")
     add("--epochs", type=positive, default=4)
-    add("--step-updates", type=positive, default=500, help="of the reasoner's learned step")
+    add("--step-updates", type=positive, default=400, help="of the reasoner's learned step")
+    add("--steps", type=positive, default=144, help="for the loop alone to solve a test grid")
     add("--learn-rules", action="store_true", help="learn the rules from the blank cells too")
     add("--validate", action="store_true", help="test on held-out training handwriting")
     add("--seed", type=int, default=0)
@@ -197,7 +202,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(f"trained in {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
     picture = options.out / "visual_sudoku.png"
-    shares = evaluate(network, reasoner, unseen_handwriting, unseen_puzzles, picture)
+    shares = evaluate(network, reasoner, unseen_handwriting, unseen_puzzles, options.steps, picture)
     print(f"picture: {picture}")
     for name, share in shares.items():
         print(f"{name}: {share:.4f}")

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 import iltn
 
@@ -34,11 +34,11 @@ def training_set(options: argparse.Namespace) -> tuple[Task, Tensor]:
     return (tasks.with_hints(task, answers, rng) if answers.dtype == torch.bool else task), answers
 
 
-def evaluate(stage: iltn.LearnedRefine, task: Task, steps: int) -> tuple[float, float, float]:
+def evaluate(reasoner: iltn.Reasoner, task: Task, steps: int) -> tuple[float, float, float]:
     """The percentage solved, the mean number of steps, and the milliseconds a problem."""
-    reasoner, began = iltn.Reasoner(task.rules, refine=stage).eval(), time.process_time()
+    began = time.process_time()
     with torch.no_grad():
-        trace = reasoner.to(task.logits.device)(task.logits, steps, task.given)
+        trace = reasoner.eval()(task.logits, steps, task.given)
     taken, spent = float(trace.steps.float().mean()), time.process_time() - began
     solved = task.solved_by(trace.logits[-1])
     return 100 * float(solved.float().mean()), taken, 1000 * spent / len(solved)
@@ -54,36 +54,45 @@ def parser() -> argparse.ArgumentParser:
     add("--harden", action="store_true", help="train on minimal Sudoku with the same answers")
     add("--train-size", type=positive, help="default: 500 generated, or all from a file")
     add("--test-size", type=positive, help="default: 200 generated, or all from a file")
-    add("--seconds", type=float, default=60, help="of training")
-    add("--updates", type=positive, help="stop sooner, and repeatably")
-    add("--batch-size", type=positive, default=16)
+    add("--seconds", type=float, default=600, help="the most that training may take")
+    add("--updates", type=positive, default=500, help="the length of training, if time allows")
+    add("--batch-size", type=positive, default=8)
     add("--steps", type=positive, nargs="+", default=[1024], help="a test run for each")
+    add(
+        "--halting",
+        choices=("valid", "learned", "never"),
+        default="valid",
+        help="restart until an answer is valid; or make one attempt, with or without the head",
+    )
     add("--untrained", action="store_true", help="skip the training, for the baseline")
-    add("--save", type=Path, metavar="FILE", help="write the stage's weights")
+    add("--save", type=Path, metavar="FILE", help="write the weights")
     add("--load", type=Path, metavar="FILE", help="test saved weights, and skip the training")
     add("--device", type=torch.device, default="cpu")
     add("--seed", type=int, default=0)
     return parser
 
 
-def trained_stage(options: argparse.Namespace) -> iltn.LearnedRefine:
-    """A stage that is new, loaded or trained, as the options say."""
+def trained_stages(options: argparse.Namespace) -> nn.ModuleDict:
+    """A step and a halting head that are new, loaded or trained, as the options say."""
     torch.manual_seed(options.seed)
-    stage = iltn.LearnedRefine().to(options.device)
+    refine = (
+        iltn.LearnedRefine(patience=None) if options.halting != "valid" else iltn.LearnedRefine()
+    )
+    stages = nn.ModuleDict({"refine": refine, "halt": iltn.Halt()})
     if options.load:
-        stage.load_state_dict(torch.load(options.load, options.device, weights_only=True))
+        stages.load_state_dict(torch.load(options.load, "cpu", weights_only=True))
     elif not options.untrained:
         task, answers = training_set(options)
         task, began = task.to(options.device), time.process_time()
-        reasoner = iltn.Reasoner(task.rules, refine=stage).to(options.device)
+        reasoner = iltn.Reasoner(task.rules, refine=refine, halt=stages["halt"]).to(options.device)
         budget = {name: getattr(options, name) for name in ("seconds", "updates", "batch_size")}
         training = iltn.learn.fit_reasoner(
             reasoner, task.logits, answers, task.given, seed=options.seed, **budget
         )
         print(f"{training}, {time.process_time() - began:.0f} s of CPU", file=sys.stderr)
     if options.save:
-        torch.save(stage.state_dict(), options.save)
-    return stage
+        torch.save(stages.state_dict(), options.save)
+    return stages
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -93,13 +102,15 @@ def main(arguments: list[str] | None = None) -> None:
         if not tests:
             rng = random.Random(f"test {options.seed}")
             tests[options.kind] = tasks.generate(options.kind, options.test_size or 200, rng)[0]
-        stage = trained_stage(options)
+        stages = trained_stages(options)
     except (OSError, ValueError) as error:
         parser().exit(2, f"{error}\n")
     print(f"{'test':24} {'problems':>8} {'steps':>6} {'solved':>7} {'taken':>7} {'CPU ms':>7}")
     for name, task in tests.items():
+        halt = stages["halt"] if options.halting != "never" else None
+        reasoner = iltn.Reasoner(task.rules, refine=stages["refine"], halt=halt).to(options.device)
         for steps in sorted(options.steps):
-            share, taken, spent = evaluate(stage, task.to(options.device), steps)
+            share, taken, spent = evaluate(reasoner, task.to(options.device), steps)
             count = len(task.logits)
             print(
                 f"{name:24} {count:8} {steps:6} {share:7.2f} {taken:7.1f} {spent:7.1f}", flush=True

@@ -50,9 +50,9 @@ def fit_reasoner(
     *,
     seconds: float = 600.0,
     updates: int | None = None,
-    batch_size: int = 16,
+    batch_size: int = 8,
     horizon: int = 48,
-    learning_rate: float = 0.01,
+    learning_rate: float = 0.005,
     seed: int = 0,
     progress: bool = True,
 ) -> Training:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import layer_norm, linear, pad, silu
 from typing_extensions import override
 
 from ..ground.graph import KINDS, Rows
@@ -12,8 +12,8 @@ from ..logic.constraints.incidence import Incidence
 from ..logic.modes import is_plain_eager
 from .problem import Problem
 
-#: The network is shown logits up to this size, and its vectors stay within that one.
-_LARGEST_LOGIT, _LARGEST_STATE = 12.0, 3.0
+#: The network is shown logits up to this size.
+_LARGEST_LOGIT = 12.0
 #: How many numbers describe an atom's belief.
 _FEATURES = 4
 
@@ -102,9 +102,10 @@ class LearnedRefine(nn.Module):
         for kind, rows in own.kernels.graph.items():
             force = rows.force(own.truths.to(logits.dtype), own.costs.to(logits.dtype))
             heard = heard + self.rows[kind](state, truths, nodes, rows, force)
-        hidden = self.hidden(torch.cat([state, heard, nodes.take(features)], -1)).relu_()
-        proposal = self.proposal(hidden).clamp(-_LARGEST_STATE, _LARGEST_STATE)
-        state = state.lerp(proposal, self.gate(hidden).sigmoid())
+        hidden = silu(
+            _standardised(self.hidden(torch.cat([state, heard, nodes.take(features)], -1)))
+        )
+        state = state.lerp(_standardised(self.proposal(hidden)), self.gate(hidden).sigmoid())
         problem.memory["state"] = nodes.put(state).mT
         return nodes.put(self.push(state))[: atoms.count, :, 0]
 
@@ -133,7 +134,8 @@ class _RowNetwork(nn.Module):
 
         live = _Subset(undecided if force is None else undecided * force.detach())
         slack = live.take(count[..., None] - rows.bounds).clamp(-3, 3)
-        answers = self.answer(self.hidden(torch.cat([live.take(total), slack], -1)).relu_())
+        hidden = self.hidden(torch.cat([live.take(total), slack], -1))
+        answers = self.answer(silu(_standardised(hidden)))
         answers = live.put(answers if force is None else answers * live.take(force[..., None]))
 
         heard = nodes.take(_along(positive.T, answers))
@@ -168,6 +170,11 @@ class _Subset:
             return vectors.view(shape) * self.chosen.sign()[..., None]
         zeros = vectors.new_zeros(self.chosen.numel(), shape[-1])
         return zeros.index_copy_(0, self._places, vectors).view(shape)
+
+
+def _standardised(vectors: Tensor) -> Tensor:
+    """Layer normalisation. Without it, long training leaves most units dead or saturated."""
+    return layer_norm(vectors, vectors.shape[-1:])
 
 
 def _along(edges: Incidence, vectors: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,13 +19,10 @@ from .halt import Halt
 from .learned import LearnedRefine
 from .loop import RefineAndCommit, Refiner, Step, checkpointed, iterate, to_first_order, unroll
 from .problem import Problem
+from .restarts import in_attempts
 
 #: A long run works on about this many beliefs at a time: on a CPU, and on any other device.
 _WAVE_CPU, _WAVE_DEVICE = 1 << 17, 1 << 22
-#: After this share of an attempt, each step multiplies the logits by a gain that rises to that.
-_UNHURRIED, _GREATEST_GAIN = 0.3, 1.6
-#: The standard deviation of the noise on the logits at a restart.
-_NOISE = 2.0
 
 
 @dataclass(frozen=True)
@@ -128,38 +124,12 @@ class Run:
         early = to_first_order(self.refine) if self.first_order else self.refine
         refiners: list[Refiner] = [*[early] * (self.steps - 1), self.refine]
         if patience:
-            refiners = [
-                self._seeking(refine, step, patience) for step, refine in enumerate(refiners)
-            ]
+            assert isinstance(self.refine, LearnedRefine)
+            refiners = in_attempts(refiners, self.refine, patience)
         plan: list[Step] = [RefineAndCommit(refine, self.commit) for refine in refiners]
         return (
             list(map(checkpointed, plan)) if self.checkpoint and torch.is_grad_enabled() else plan
         )
-
-    def _seeking(self, refine: Refiner, step: int, patience: int) -> Refiner:
-        """The stage as a step of an attempt at a valid answer.
-
-        An attempt but the first starts from noise. Later in it beliefs are sharpened more and more,
-        since where several answers are valid, the right beliefs favour none of them.
-        """
-        # A last attempt with hardly any steps would only spoil the final beliefs.
-        age = step % patience
-        restarts = step and not age and self.steps - step > patience // 4
-        gain = 1 + (_GREATEST_GAIN - 1) * (age / patience - _UNHURRIED) / (1 - _UNHURRIED)
-
-        def run(beliefs: Tensor, problem: Problem) -> Tensor:
-            assert isinstance(self.refine, LearnedRefine)
-            # With hard rules alone, a sample that is still running has no valid answer.
-            stuck = torch.ones_like(beliefs[0], dtype=torch.bool)
-            stuck = ~problem.obeyed_by(beliefs) if problem.kb.costs else stuck
-            if not restarts:
-                return refine(beliefs * torch.where(stuck, gain, 1.0), problem)
-            # One draw serves all samples, so that a sample's place in the batch does not matter.
-            drawn = np.random.default_rng(step).standard_normal((len(beliefs), 1), np.float32)
-            noise = torch.from_numpy(drawn).to(beliefs) * _NOISE
-            return refine(self.refine.restart(beliefs, problem, stuck, noise), problem)
-
-        return run if restarts or gain > 1 else refine
 
     def _halting(self, after: Tensor, before: Tensor, problem: Problem) -> Tensor:
         """A stage that restarts seeks a valid answer, and halts with nothing less. It takes the

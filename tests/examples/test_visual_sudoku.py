@@ -27,10 +27,9 @@ def test_digits_are_learned_from_the_blank_cells_alone():
     assert (network.read(unseen.images).argmax(1) + 1 == unseen.labels).float().mean() > 0.8
 
 
-def test_the_command_learns_the_rules_and_solves_most_unseen_grids(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("examples.visual_sudoku.LOOP_STEPS", 48)
+def test_the_command_learns_the_rules_and_solves_most_unseen_grids(tmp_path, capsys):
     sizes = ["--train-size", "240", "--test-size", "40", "--epochs", "3", "--step-updates", "60"]
-    main([*sizes, "--learn-rules", "--seed", "0", "--out", str(tmp_path)])
+    main([*sizes, "--steps", "48", "--learn-rules", "--seed", "0", "--out", str(tmp_path)])
     lines = capsys.readouterr().out.splitlines()
     assert sum("all different" in line for line in lines) == 27
     report = dict(line.split(": ") for line in lines[28:])

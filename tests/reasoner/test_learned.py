@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import iltn
-from examples.puzzles.generate import latin_squares
+from examples.puzzles.generate import latin_squares, sudokus
 from iltn.learn import fit_reasoner
 from iltn.reasoner import runs
 from tests.oracles import blanked, clue_logits, random_sudokus
@@ -128,17 +128,19 @@ def fresh(size=6):
     return iltn.Reasoner(iltn.kb.latin_square(size), refine=iltn.LearnedRefine()).eval()
 
 
-def test_fitting_improves_the_loop_on_unseen_puzzles(squares):
-    (logits, answers), reasoner = squares, fresh()
+def test_fitting_improves_the_loop_on_unseen_puzzles():
+    puzzles, answers = sudokus(80, 0, random.Random(0))
+    logits = clue_logits(puzzles, 9)
+    reasoner = iltn.Reasoner(iltn.kb.sudoku(9), refine=iltn.LearnedRefine()).eval()
 
     def loss():
-        return iltn.trace_loss(reasoner(logits[100:], steps=16), answers[100:])
+        return iltn.trace_loss(reasoner(logits[50:], steps=24), answers[50:])
 
     before = loss()
-    fit = fit_reasoner(reasoner, logits[:100], answers[:100], updates=40, progress=False)
-    assert loss() < before
-    assert (fit.updates, fit.propagated, reasoner.refine.training) == (40, True, False)
-    deduced = reasoner.solve(logits[:100], guess=False).solved.float().mean()
+    fit = fit_reasoner(reasoner, logits[:50], answers[:50], updates=50, progress=False)
+    assert loss() < 0.8 * before
+    assert (fit.updates, fit.propagated, reasoner.refine.training) == (50, True, False)
+    deduced = reasoner.solve(logits[:50], guess=False).solved.float().mean().item()
     assert fit.teaching == pytest.approx(1 - deduced, abs=0.15)
 
 

@@ -1,0 +1,73 @@
+"""How a learned stage seeks a valid answer: in attempts, each of which starts afresh."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .learned import LearnedRefine
+from .loop import Refiner
+from .problem import Problem
+
+#: Logits are multiplied by a gain that rises to this. At 2 it would undo the stage's halving.
+_GREATEST_GAIN = 1.8
+#: The share of the first attempt that passes before its gain rises.
+_UNHURRIED = 0.3
+#: Standard deviations of an attempt's noise: at its start, and at each later step.
+_FIRST_NOISE, _LATER_NOISE = 2.0, 0.25
+#: The strongest push away from recent beliefs, and how fast their average moves.
+_GREATEST_TABU, _TABU_RATE = 1.5, 0.1
+
+
+@dataclass(frozen=True)
+class Seeking:
+    """A stage as the ``age``-th step of an attempt, both counted from 0.
+
+    Beliefs are sharpened more and more, since where several answers are valid, the right beliefs
+    favour none of them. Each attempt but the first has noise of its own, and is pushed away from
+    what it has lately believed, or it would end where the last one did.
+    """
+
+    refine: Refiner
+    stage: LearnedRefine
+    patience: int
+    attempt: int
+    age: int
+
+    def __call__(self, beliefs: Tensor, problem: Problem) -> Tensor:
+        progress = self.age / self.patience
+        if not self.attempt:
+            progress = (progress - _UNHURRIED) / (1 - _UNHURRIED)
+            if progress <= 0:
+                return self.refine(beliefs, problem)
+        # With hard rules alone, a sample that is still running has no valid answer.
+        stuck = torch.ones_like(beliefs[0], dtype=torch.bool)
+        stuck = ~problem.obeyed_by(beliefs) if problem.kb.costs else stuck
+        moved = beliefs * (1 + (_GREATEST_GAIN - 1) * min(progress, 1))
+        if self.attempt:
+            # One draw serves all samples, so that a sample's place in the batch does not matter.
+            rng = np.random.default_rng(self.attempt)
+            tabu = rng.uniform(0, _GREATEST_TABU)
+            noise = torch.from_numpy(rng.standard_normal((len(beliefs), 1), np.float32)).to(beliefs)
+            if not self.age:
+                restarted = self.stage.restart(beliefs, problem, stuck, _FIRST_NOISE * noise)
+                return self.refine(restarted, problem)
+            leaning = 2 * problem.truths(beliefs) - 1
+            recent = problem.memory.get("recent", leaning).lerp(leaning, _TABU_RATE)
+            problem.memory["recent"] = recent
+            moved = moved + _LATER_NOISE * noise - tabu * recent
+        return self.refine(torch.where(stuck, moved, beliefs), problem)
+
+
+def in_attempts(refiners: list[Refiner], stage: LearnedRefine, patience: int) -> list[Refiner]:
+    """Successive steps, divided into attempts of ``patience`` steps."""
+    # A last attempt with hardly any steps would only spoil the final beliefs.
+    last = max(len(refiners) - patience // 4 - 1, 0) // patience
+    attempts = [min(step // patience, last) for step in range(len(refiners))]
+    return [
+        Seeking(refine, stage, patience, attempt, step - attempt * patience)
+        for step, (refine, attempt) in enumerate(zip(refiners, attempts, strict=True))
+    ]
