@@ -1,4 +1,4 @@
-"""How a learned stage seeks a valid answer: in attempts, each of which starts afresh."""
+"""How a learned stage seeks a valid answer: in attempts, with a restart between them."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ _GREATEST_GAIN = 1.8
 #: The share of the first attempt that passes before its gain rises.
 _UNHURRIED = 0.3
 #: Standard deviations of an attempt's noise: at its start, and at each later step.
-_FIRST_NOISE, _LATER_NOISE = 2.0, 0.25
+_FIRST_NOISE, _LATER_NOISE = 3.0, 0.3
+#: An attempt starts with half of the last one's logits, up to this size.
+_KEPT = 4.0
 #: The strongest push away from recent beliefs, and how fast their average moves.
-_GREATEST_TABU, _TABU_RATE = 1.5, 0.1
+_GREATEST_TABU, _TABU_RATE = 2.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -50,11 +52,11 @@ class Seeking:
         if self.attempt:
             # One draw serves all samples, so that a sample's place in the batch does not matter.
             rng = np.random.default_rng(self.attempt)
-            tabu = rng.uniform(0, _GREATEST_TABU)
+            tabu = _GREATEST_TABU * rng.random() ** 2  # Some rules need much, and most little.
             noise = torch.from_numpy(rng.standard_normal((len(beliefs), 1), np.float32)).to(beliefs)
             if not self.age:
-                restarted = self.stage.restart(beliefs, problem, stuck, _FIRST_NOISE * noise)
-                return self.refine(restarted, problem)
+                start = (beliefs / 2).clamp(-_KEPT, _KEPT) + _FIRST_NOISE * noise
+                return self.refine(self.stage.restart(beliefs, problem, stuck, start), problem)
             leaning = 2 * problem.truths(beliefs) - 1
             recent = problem.memory.get("recent", leaning).lerp(leaning, _TABU_RATE)
             problem.memory["recent"] = recent
