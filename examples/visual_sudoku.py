@@ -160,7 +160,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--train-size", type=positive, help="default: 1,000 generated, or 9,000 from a file")
     add("--test-size", type=positive, help="default: 500 generated, or all from a file")
     add("--epochs", type=positive, default=4)
-    add("--step-updates", type=positive, default=400, help="of the reasoner's learned step")
+    add("--step-updates", type=positive, default=250, help="of the reasoner's learned step")
     add("--steps", type=positive, default=144, help="for the loop alone to solve a test grid")
     add("--learn-rules", action="store_true", help="learn the rules from the blank cells too")
     add("--validate", action="store_true", help="test on held-out training handwriting")
