@@ -21,6 +21,7 @@ nav:
       - Groundings: groundings.md
       - Choosing a semantics: semantics.md
       - The reasoner: reasoner.md
+      - A learned loop: learned-loop.md
       - Exact probabilities: exact.md
       - Solving: solve.md
       - Plug-ins: plugins.md

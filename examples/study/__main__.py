@@ -10,16 +10,18 @@ from statistics import fmean
 
 import torch
 
+import iltn
+
 from ..digits import load_digits
 from ..puzzles.options import positive
 from .data import AXES, Axis
 from .entity import Matcher
 from .figures import Embeddings, Results, draw_all
 from .generated import generate_axis
-from .models import Full, GroundingOnly, Model, ReasoningOnly
+from .models import Full, GroundingOnly, Iterative, Model, ReasoningOnly
 from .published import read_axis
 from .scoring import score
-from .training import PAPER_SETUP, Setup, atomically, fit, fit_on_symbols, seed_torch
+from .training import PAPER_SETUP, Setup, atomically, fit, fit_stage, seed_torch
 
 MODELS = ("grounding_only", "reasoning_only", "full", "gumbel_noise")
 # Telling glyphs apart gains nothing from a wider encoder; reading them does.
@@ -53,21 +55,22 @@ def trained(kind: str, axis: Axis, options: argparse.Namespace) -> Model:
     seed_torch(options.seed, axis.name)
     if kind == "reasoning_only":
         symbolic = ReasoningOnly(train.rules())
-        fit_on_symbols(symbolic.reasoner, train, options.stage_updates, options.seed, checkpoint)
+        fit_stage(symbolic, train, 2 * options.stage_updates, options.seed, checkpoint)
         return symbolic
-    model: Model
     if kind == "grounding_only":
-        model = GroundingOnly(train.rules(), train.size, width)
+        baseline = GroundingOnly(train.rules(), train.size, width)
+        fit(baseline, train, setup, options.seed, checkpoint)
+        return baseline
+    model: Iterative
+    if axis.name == "entity":
+        model = Matcher(train, width, options.invent, options.paper_setup)
     else:
-        gumbel = kind == "gumbel_noise"
-        if axis.name == "entity":
-            model = Matcher(train, width, options.invent, gumbel)
-        else:
-            model = Full(train.rules(), train.size, width, gumbel)
-        model.reasoner.load_state_dict(
-            trained("reasoning_only", axis, options).get_submodule("reasoner").state_dict()
-        )
-    fit(model, train, setup, options.seed, checkpoint)
+        model = Full(train.rules(), train.size, width, options.paper_setup)
+    first = trained("reasoning_only", axis, options).get_submodule("reasoner")
+    model.reasoner.load_state_dict(first.state_dict())
+    fit(model, train, setup, options.seed, checkpoint.with_stem(f"{axis.name}-jointly"))
+    model.reasoner.commit = iltn.Commit(mix=0.1 if kind == "gumbel_noise" else 0)
+    fit_stage(model, train, options.stage_updates, options.seed, checkpoint)
     return model
 
 
@@ -134,9 +137,9 @@ def parser() -> argparse.ArgumentParser:
     add("--data", type=Path, metavar="DIR", help="the authors' files (default: generate puzzles)")
     add("--seed", type=int, default=0)
     add("--axes", nargs="+", choices=AXES, default=AXES)
-    add("--paper-setup", action="store_true", help="AdamW at 1e-4, decay 0.01, 100 epochs")
+    add("--paper-setup", action="store_true", help="its optimiser, epochs, horizons and noise")
     add("--epochs", type=positive, help="default: 4 to 6, or 20 on the authors' few puzzles")
-    add("--stage-updates", type=positive, default=300, help="of the learned step, on symbols")
+    add("--stage-updates", type=positive, default=150, help="of the learned step, on pictures")
     add("--picture-size", type=positive, metavar="PIXELS", help="default: 28 a cell; the paper: 84")
     add("--no-invent", dest="invent", action="store_false", help="entity: no invented glyphs")
     add = parser.add_argument_group("generated puzzles").add_argument

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import iltn
 
-from ..digits import SIDE
+from ..digits import SIDE, distort
 from ..puzzles.handwriting import cut_cells, join_cells
 from ..puzzles.kenken_file import Cage
 
@@ -64,6 +64,12 @@ class Puzzles:
         if self.size == 9:
             return iltn.kb.sudoku(9, strategies=strategies)
         return iltn.kb.latin_square(self.size)
+
+    def distorted(self) -> Tensor:
+        """The cells, with each clue bent at random."""
+        cells, shown = torch.zeros_like(self.cells), self.clues >= 0
+        cells[shown] = distort(self.cells[shown])
+        return cells
 
     def at_size(self, pixels: int) -> Puzzles:
         """The same puzzles, with only the detail that a picture ``pixels`` wide can hold."""

@@ -15,7 +15,7 @@ from ..puzzles.grids import clue_logits
 from ..puzzles.handwriting import has_ink, read_cells
 from .data import Puzzles
 from .glyphs import invent, straighten
-from .models import Answers, Beliefs, Iterative, searched
+from .models import Answers, Beliefs, Iterative, Problems, searched
 from .perception import DIMENSIONS, Encoder, Same
 
 # Cells that share a row or a column differ anyway.
@@ -35,11 +35,11 @@ class Matcher(Iterative):
         train: The training puzzles, whose glyphs are the stuff of the invented ones.
         width: Of the encoder.
         invents: Whether to practise on invented alphabets too.
-        gumbel: As for :class:`Iterative`.
+        paper: As for :class:`Iterative`.
     """
 
-    def __init__(self, train: Puzzles, width: int, invents: bool, gumbel: bool) -> None:
-        super().__init__(train.rules() + iltn.parse(SAME_SYMBOL), gumbel)
+    def __init__(self, train: Puzzles, width: int, invents: bool, paper: bool) -> None:
+        super().__init__(train.rules() + iltn.parse(SAME_SYMBOL), paper)
         self.encoder, self.same = Encoder(width), Same()
         shown = train.clues >= 0
         self.seen = Digits(train.cells[shown], train.clues[shown]) if invents else None
@@ -58,6 +58,14 @@ class Matcher(Iterative):
             return reasoning + self._grounding(embeddings[shown], batch.clues[shown])
         invented = self.encoder(invent(self.seen, _GLYPHS, _COPIES)).flatten(0, 1)
         return reasoning + self._grounding(invented, torch.arange(len(invented)) // _COPIES)
+
+    def practice(self, puzzles: Puzzles) -> Problems:
+        shown, parts = puzzles.clues >= 0, puzzles.distorted().split(32)
+        likeness = torch.cat([self.same(self.encoder(cells).flatten(1, 2)) for cells in parts])
+        # The answers take the naming that the first beliefs give.
+        names = puzzles.solutions[torch.arange(len(puzzles)), _fullest_row(shown)].argsort(1)
+        answers = names.gather(1, puzzles.solutions.flatten(1)).view_as(shown)
+        return first_beliefs(likeness, shown), {"value": answers}, {"shown": shown}
 
     def _grounding(self, embeddings: Tensor, symbols: Tensor) -> Tensor:
         """Teach ``same`` its pairs, and draw each embedding nearest to those of its symbol."""
@@ -96,9 +104,13 @@ def first_beliefs(likeness: Tensor, shown: Tensor) -> Beliefs:
     threshold = pairs.nanquantile(1 - torch.tensor([1.5, 0.5]) / size, dim=1).mean(0).nan_to_num()
     # Names are arbitrary, so the row with the most clues may as well be in order.
     names = torch.full(shown.shape, -1)
-    names[torch.arange(count), shown.sum(2).argmax(1)] = torch.arange(size)
+    names[torch.arange(count), _fullest_row(shown)] = torch.arange(size)
     same = _between_clues(likeness - threshold[:, None, None], shown)
     return {"value": clue_logits(names), "same": same}
+
+
+def _fullest_row(shown: Tensor) -> Tensor:
+    return shown.sum(2).argmax(1)
 
 
 def _pixel_likeness(cells: Tensor) -> Tensor:

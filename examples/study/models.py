@@ -18,6 +18,8 @@ from .perception import DIMENSIONS, Encoder, IsDigit
 from .uniqueness import reread
 
 Beliefs = dict[str, Tensor]
+# Logits, answers and given facts, as fit_reasoner takes them.
+Problems = tuple[Beliefs, Beliefs, Beliefs]
 
 # The most steps that the loop may take at test time: with restarts, without, and in the paper.
 LOOP_STEPS, SINGLE_RUN_STEPS, PAPER_STEPS = 1024, 96, 20
@@ -112,6 +114,10 @@ class ReasoningOnly(Model):
         super().__init__()
         self.reasoner = iltn.Reasoner(rules, refine=iltn.LearnedRefine())
 
+    def practice(self, puzzles: Puzzles) -> Problems:
+        """The true clues."""
+        return {"value": clue_logits(puzzles.clues)}, {"value": puzzles.solutions}, {}
+
     def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
         reasoner = iltn.Reasoner(puzzles.rules(), refine=self.reasoner.refine)
         beliefs = {"value": clue_logits(puzzles.clues)}
@@ -123,20 +129,24 @@ class Iterative(Model):
 
     Args:
         rules: Those of training.
-        gumbel: Whether to train with the paper's noisy commitment, at a falling temperature.
+        paper: Whether to train with the paper's long horizons and noisy commitment.
     """
 
-    def __init__(self, rules: iltn.KnowledgeBase, gumbel: bool) -> None:
+    def __init__(self, rules: iltn.KnowledgeBase, paper: bool) -> None:
         super().__init__()
-        self.stage, self.gumbel = iltn.LearnedRefine(), gumbel
-        self.reasoner = iltn.Reasoner(rules, refine=self.stage, commit=iltn.Commit(0.1 * gumbel))
+        self.stage, self.horizons = iltn.LearnedRefine(), (5, 20) if paper else (2, 5)
+        self.reasoner = iltn.Reasoner(rules, refine=self.stage, commit=iltn.Commit(0.1 * paper))
+
+    def practice(self, puzzles: Puzzles) -> Problems:
+        """What the reasoner would be given for these puzzles, were they less neatly written."""
+        raise NotImplementedError
 
     def trace_loss(
         self, beliefs: Beliefs, given: Beliefs, targets: Beliefs, temperature: float
     ) -> Tensor:
         """The paper's discounted loss over a random horizon, and a term for the halting head."""
         self.reasoner.commit.temperature = temperature
-        horizons = iltn.sample_horizons(len(targets["value"]))
+        horizons = iltn.sample_horizons(len(targets["value"]), *self.horizons)
         trace = self.reasoner(beliefs, int(horizons.max()), given)
         along = iltn.trace_loss(trace, targets, horizons=horizons) / horizons.float().mean()
         return along + iltn.halting_loss(trace, targets)
@@ -150,7 +160,7 @@ class Iterative(Model):
             reasoner = iltn.Reasoner(rules, refine=refine, commit=self.reasoner.commit, halt=halt)
             return looped(reasoner, beliefs, given, steps)
 
-        if self.gumbel:
+        if self.reasoner.commit.mix:
             return {"gumbel_noise": loop(self.stage, LOOP_STEPS)} if ablate else {}
         answers = {"full": loop(self.stage, LOOP_STEPS), "search": searched(rules, beliefs, given)}
         answers["paper_preset"] = looped(iltn.Reasoner.paper(rules), beliefs, given, PAPER_STEPS)
@@ -168,8 +178,8 @@ class Iterative(Model):
 class Full(Iterative):
     """Pictures in: perception, predicate, reasoner and halting head, trained together."""
 
-    def __init__(self, rules: iltn.KnowledgeBase, size: int, width: int, gumbel: bool) -> None:
-        super().__init__(rules, gumbel)
+    def __init__(self, rules: iltn.KnowledgeBase, size: int, width: int, paper: bool) -> None:
+        super().__init__(rules, paper)
         self.encoder, self.is_digit = Encoder(width), IsDigit(size)
 
     def forward(self, cells: Tensor) -> Tensor:
@@ -180,6 +190,10 @@ class Full(Iterative):
         logits, shown = self(batch.cells), batch.clues >= 0
         reasoning = self.trace_loss({"value": logits}, {}, {"value": batch.solutions}, temperature)
         return reasoning + F.cross_entropy(logits[shown], batch.clues[shown])
+
+    def practice(self, puzzles: Puzzles) -> Problems:
+        logits = torch.cat([self(cells) for cells in puzzles.distorted().split(32)])
+        return {"value": logits}, {"value": puzzles.solutions}, {}
 
     def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
         logits, rules = self(puzzles.cells), puzzles.rules()

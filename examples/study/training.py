@@ -14,9 +14,8 @@ from tqdm import tqdm
 
 import iltn
 
-from ..puzzles.grids import clue_logits
 from .data import Puzzles
-from .models import Model
+from .models import Iterative, Model, ReasoningOnly
 
 BATCH = 8
 
@@ -56,12 +55,15 @@ def rate_share(progress: float) -> float:
     )
 
 
-def fit_on_symbols(
-    reasoner: iltn.Reasoner, puzzles: Puzzles, updates: int, seed: int, checkpoint: Path
+def fit_stage(
+    model: ReasoningOnly | Iterative, puzzles: Puzzles, updates: int, seed: int, checkpoint: Path
 ) -> None:
-    """Train the reasoner on the true clues, unless the checkpoint has the result."""
+    """Train the model's reasoner alone, over long horizons, unless the checkpoint has it."""
+    reasoner = model.reasoner
     if not checkpoint.exists():
-        problems = clue_logits(puzzles.clues), puzzles.solutions
+        seed_torch(seed, "practice")
+        with torch.no_grad():
+            problems = model.practice(puzzles)
         iltn.learn.fit_reasoner(reasoner, *problems, seconds=1e6, updates=updates, seed=seed)
         with atomically(checkpoint) as path:
             torch.save(reasoner.state_dict(), path)

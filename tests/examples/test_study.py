@@ -146,9 +146,9 @@ def test_straightening_brings_a_shifted_glyph_back():
 def test_every_parameter_of_the_full_model_gets_a_gradient(axes, name):
     train = axes[name].train
     if name == "entity":
-        model = Matcher(train, 4, invents=True, gumbel=False)
+        model = Matcher(train, 4, invents=True, paper=False)
     else:
-        model = models.Full(train.rules(), 5, 4, gumbel=True)
+        model = models.Full(train.rules(), 5, 4, paper=True)
     model.loss(train, temperature=1.0).backward()
     # A bias that is added to every digit's logit alike cancels in the softmax. The step's inner
     # layers get a gradient only once its last one has left zero.
@@ -166,7 +166,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(axes, tmp_path):
     def run(folder, patience=99):
         (tmp_path / folder).mkdir(exist_ok=True)
         seed_torch(0)
-        model, calls = models.Full(train.rules(), 5, 4, gumbel=True), iter(range(patience))
+        model, calls = models.Full(train.rules(), 5, 4, paper=True), iter(range(patience))
         model.register_forward_pre_hook(lambda *_: next(calls) * 0 or None)
         fit(model, train, Setup(epochs=3), 0, tmp_path / folder / "model.pt")
         return model.state_dict()
