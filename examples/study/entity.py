@@ -26,6 +26,8 @@ SAME_SYMBOL = """
         value(r, c, v) & same(r, c, s, d) -> value(s, d, v)
 """
 _GLYPHS, _COPIES = 48, 4
+# How many puzzles the learned step practises on.
+_PRACTICE = 512
 
 
 class Matcher(Iterative):
@@ -60,12 +62,25 @@ class Matcher(Iterative):
         return reasoning + self._grounding(invented, torch.arange(len(invented)) // _COPIES)
 
     def practice(self, puzzles: Puzzles) -> Problems:
-        shown, parts = puzzles.clues >= 0, puzzles.distorted().split(32)
-        likeness = torch.cat([self.same(self.encoder(cells).flatten(1, 2)) for cells in parts])
+        puzzles = puzzles[torch.arange(_PRACTICE) % len(puzzles)]
+        parts = (self._in_new_hands(puzzles[rows]) for rows in torch.arange(_PRACTICE).split(32))
+        likeness = torch.cat([self.same(embeddings.flatten(1, 2)) for embeddings in parts])
+        # Likenesses between strange glyphs may all be faint.
+        likeness, shown = likeness * 0.1 ** torch.rand(_PRACTICE, 1, 1), puzzles.clues >= 0
         # The answers take the naming that the first beliefs give.
         names = puzzles.solutions[torch.arange(len(puzzles)), _fullest_row(shown)].argsort(1)
         answers = names.gather(1, puzzles.solutions.flatten(1)).view_as(shown)
         return first_beliefs(likeness, shown), {"value": answers}, {"shown": shown}
+
+    def _in_new_hands(self, puzzles: Puzzles) -> Tensor:
+        """Embeddings ``[N, n, n, 64]`` of the clues, each puzzle in an alphabet of its own."""
+        if self.seen is None:
+            distorted: Tensor = self.encoder(puzzles.distorted())
+            return distorted
+        glyphs: Tensor = self.encoder(invent(self.seen, _GLYPHS, _COPIES))
+        alphabets = torch.rand(len(puzzles), _GLYPHS).argsort(1)
+        chosen = alphabets.gather(1, puzzles.solutions.flatten(1)).view_as(puzzles.clues)
+        return glyphs[chosen, torch.randint_like(chosen, _COPIES)]
 
     def _grounding(self, embeddings: Tensor, symbols: Tensor) -> Tensor:
         """Teach ``same`` its pairs, and draw each embedding nearest to those of its symbol."""
@@ -78,10 +93,10 @@ class Matcher(Iterative):
             F.softplus(-logits[alike & other]).mean() + F.softplus(logits[~alike]).mean() + contrast
         )
 
-    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+    def answer(self, puzzles: Puzzles, steps: int, ablate: bool) -> dict[str, Answers]:
         shown, rules = has_ink(puzzles.cells), self.reasoner.kb
         learned = first_beliefs(self.same(self.encoder(puzzles.cells).flatten(1, 2)), shown)
-        answers = self.controls(rules, learned, {"shown": shown}, ablate)
+        answers = self.controls(rules, learned, {"shown": shown}, steps, ablate)
         if "search" in answers:
             unlearned = first_beliefs(_pixel_likeness(puzzles.cells), shown)
             answers["pixels_then_search"] = searched(rules, unlearned, {"shown": shown})

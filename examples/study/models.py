@@ -21,8 +21,8 @@ Beliefs = dict[str, Tensor]
 # Logits, answers and given facts, as fit_reasoner takes them.
 Problems = tuple[Beliefs, Beliefs, Beliefs]
 
-# The most steps that the loop may take at test time: with restarts, without, and in the paper.
-LOOP_STEPS, SINGLE_RUN_STEPS, PAPER_STEPS = 1024, 96, 20
+# The most steps that the loop may take at test time without restarts, and in the paper.
+SINGLE_RUN_STEPS, PAPER_STEPS = 48, 20
 # A poor reader leaves search with evidence so flat that proving an answer best takes very long.
 BUDGET = 3000
 # The weight of the rules' loss beside the baseline's cross-entropy.
@@ -61,7 +61,7 @@ class Model(nn.Module):
         """The training objective, a scalar."""
         raise NotImplementedError
 
-    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+    def answer(self, puzzles: Puzzles, steps: int, ablate: bool) -> dict[str, Answers]:
         """The answers of the model, and of each of its controls, by name."""
         raise NotImplementedError
 
@@ -100,7 +100,7 @@ class GroundingOnly(Model):
         broken: Tensor = self.rules(value=iltn.Logits(logits)).loss.mean()
         return F.cross_entropy(logits.movedim(-1, 1), batch.solutions) + RULES_WEIGHT * broken
 
-    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+    def answer(self, puzzles: Puzzles, steps: int, ablate: bool) -> dict[str, Answers]:
         logits = self(puzzles.cells)
         read = {"value": logits * has_ink(puzzles.cells)[..., None]}
         ruled = searched(puzzles.rules(), read, puzzles.given)
@@ -118,10 +118,10 @@ class ReasoningOnly(Model):
         """The true clues."""
         return {"value": clue_logits(puzzles.clues)}, {"value": puzzles.solutions}, {}
 
-    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+    def answer(self, puzzles: Puzzles, steps: int, ablate: bool) -> dict[str, Answers]:
         reasoner = iltn.Reasoner(puzzles.rules(), refine=self.reasoner.refine)
         beliefs = {"value": clue_logits(puzzles.clues)}
-        return {"reasoning_only": looped(reasoner, beliefs, puzzles.given, LOOP_STEPS)}
+        return {"reasoning_only": looped(reasoner, beliefs, puzzles.given, steps)}
 
 
 class Iterative(Model):
@@ -152,7 +152,7 @@ class Iterative(Model):
         return along + iltn.halting_loss(trace, targets)
 
     def controls(
-        self, rules: iltn.KnowledgeBase, beliefs: Beliefs, given: Beliefs, ablate: bool
+        self, rules: iltn.KnowledgeBase, beliefs: Beliefs, given: Beliefs, steps: int, ablate: bool
     ) -> dict[str, Answers]:
         """The answers from these beliefs: by the loop alone, by search, and by ablations."""
 
@@ -161,15 +161,15 @@ class Iterative(Model):
             return looped(reasoner, beliefs, given, steps)
 
         if self.reasoner.commit.mix:
-            return {"gumbel_noise": loop(self.stage, LOOP_STEPS)} if ablate else {}
-        answers = {"full": loop(self.stage, LOOP_STEPS), "search": searched(rules, beliefs, given)}
+            return {"gumbel_noise": loop(self.stage, steps)} if ablate else {}
+        answers = {"full": loop(self.stage, steps), "search": searched(rules, beliefs, given)}
         answers["paper_preset"] = looped(iltn.Reasoner.paper(rules), beliefs, given, PAPER_STEPS)
         if ablate:
             single_run = copy.deepcopy(self.stage)
             single_run.patience = None
             answers["identity_refine"] = loop(Identity(), 1)
             answers["fixed_refine"] = loop(iltn.Refine(), SINGLE_RUN_STEPS)
-            answers["untrained_refine"] = loop(iltn.LearnedRefine(), LOOP_STEPS)
+            answers["untrained_refine"] = loop(iltn.LearnedRefine(), steps)
             answers["learned_halting"] = loop(single_run, SINGLE_RUN_STEPS, self.reasoner.halt)
             answers["no_halting"] = loop(single_run, SINGLE_RUN_STEPS)
         return answers
@@ -195,9 +195,9 @@ class Full(Iterative):
         logits = torch.cat([self(cells) for cells in puzzles.distorted().split(32)])
         return {"value": logits}, {"value": puzzles.solutions}, {}
 
-    def answer(self, puzzles: Puzzles, ablate: bool) -> dict[str, Answers]:
+    def answer(self, puzzles: Puzzles, steps: int, ablate: bool) -> dict[str, Answers]:
         logits, rules = self(puzzles.cells), puzzles.rules()
-        answers = self.controls(rules, {"value": logits}, puzzles.given, ablate)
+        answers = self.controls(rules, {"value": logits}, puzzles.given, steps, ablate)
         if puzzles.proper and "search" in answers:
             found, shown = answers["search"].values, has_ink(puzzles.cells)
             answers["search_rereading"] = Answers(

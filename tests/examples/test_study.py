@@ -195,10 +195,9 @@ def test_the_rate_warms_up_for_a_tenth_and_then_follows_a_cosine():
 
 def test_the_study_writes_its_results_and_figures(published, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(models, "BUDGET", 30)  # Nothing is learned in one update.
-    monkeypatch.setattr(models, "LOOP_STEPS", 12)
     monkeypatch.setattr(models, "SINGLE_RUN_STEPS", 4)
     options = ["--data", str(published), "--out", str(tmp_path), "--picture-size", "84"]
-    options += ["--stage-updates", "1"]
+    options += ["--stage-updates", "1", "--steps", "12"]
     main([*options, "--epochs", "1"])
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["reasoning_only"]["entity"] == 1
