@@ -166,8 +166,8 @@ class ConflictFinder:
 
     def _by_rule(self, instances: Sequence[Instance]) -> dict[str, list[dict[str, int | str]]]:
         found: dict[str, list[dict[str, int | str]]] = {}
-        for name, members in instances:
-            binding, rule = dict(sorted(members)), self._kb.rules.get(name)
+        for name, members in sorted((name, sorted(members)) for name, members in instances):
+            binding, rule = dict(members), self._kb.rules.get(name)
             if isinstance(rule, Constraint) and binding:
                 binding["where"] = rule.describe(int(binding["number"]))
             found.setdefault(name, []).append(binding)

@@ -18,6 +18,16 @@ from .solution import Floats
 from .waiting import Requests, wait_for
 
 _MOST = 2**31 - 1
+# Its defaults suit general programs. On clauses and counts, cuts, restarts and strong branching
+# cost several times what they save.
+_LEAN = {
+    "mip_pool_soft_limit": 1,
+    "mip_lp_age_limit": 0,
+    "mip_allow_cut_separation_at_nodes": False,
+    "mip_allow_restart": False,
+    "mip_pscost_minreliable": 0,
+    "mip_heuristic_run_feasibility_jump": False,
+}
 
 
 class Highs:
@@ -34,7 +44,7 @@ class Highs:
         self._highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._columns, self.bound = np.arange(size, dtype=np.int32), -math.inf
         self._tables, self._stopped = tables, threading.Event()
-        self._set(output_flag=False, threads=1, mip_rel_gap=0.0)
+        self._set(output_flag=False, threads=1, mip_rel_gap=0.0, **_LEAN)
         self._highs.addVars(size, np.zeros(size), np.ones(size))
         self._highs.changeColsIntegrality(size, self._columns, np.ones(size, dtype=np.uint8))
         for table in tables:
@@ -72,18 +82,18 @@ class Highs:
     def branch(
         self,
         start: Mask | None,
-        found: Callable[[Mask], object],
+        found: Callable[[Mask, bool], object],
         gap: float,
         nodes: int,
         patience: int,
     ) -> int:
         """Go on from the relaxation until an answer is within ``gap``, and give the nodes it took.
 
-        ``found`` is called with each better answer, on this thread, and may raise to end the run.
+        ``found`` is called on this thread with each better answer, and whether it is the last.
         """
 
         def improved(event: Any) -> None:
-            requests.put(partial(found, np.array(event.data_out.mip_solution) > 0.5))
+            requests.put(partial(found, np.array(event.data_out.mip_solution) > 0.5, False))
 
         def bounded(event: Any) -> None:
             if (bound := event.data_out.mip_dual_bound) < math.inf:
@@ -100,7 +110,7 @@ class Highs:
         if self._run(highs.cbMipInterrupt, requests) in ("kOptimal", "kSolutionLimit"):
             self.bound = max(self.bound, highs.getInfo().mip_dual_bound)
             if highs.getSolution().value_valid:
-                found(np.array(highs.getSolution().col_value) > 0.5)
+                found(np.array(highs.getSolution().col_value) > 0.5, True)
         return max(int(highs.getInfo().mip_node_count), 1)
 
     def _run(self, interrupts: Any, requests: Requests) -> str:

@@ -71,7 +71,7 @@ class Sample:
                 continue
             with suppress(_Incomplete):
                 if self._decompose:
-                    return _Round(self, grounded).run(best and self.effort.patience >= HAND_OVER)
+                    return Round(self, grounded).run(best and self.effort.patience >= HAND_OVER)
                 return self._search(grounded, best)
 
     def wants(self, best: bool, briefly: bool) -> bool:
@@ -103,7 +103,7 @@ class Sample:
         self.outcome.put(slice(None), tried)
 
 
-class _Round:
+class Round:
     """A sample's work on one ground program."""
 
     def __init__(self, sample: Sample, grounded: Grounded) -> None:
@@ -133,6 +133,7 @@ class _Round:
         outcome.settled[:] |= outcome.gap == 0
 
     def minimise(self, objective: Objective, costs: Floats, gap: float) -> None:
+        """Try to bring the best answer within ``gap`` of the least cost."""
         values = self._relax(objective, costs)
         # Many optima are equal where costs are whole numbers, and SAT is quick to find one of them.
         for slack in (_DUAL, gap)[: 1 + (gap > _DUAL)]:
@@ -146,6 +147,7 @@ class _Round:
             self._branch(gap, self._steps_left)
 
     def gap(self, costs: Floats) -> float:
+        """How much less than the best answer another may cost, for all the last run showed."""
         if self.best is None or self._highs is None or self._highs.bound == math.inf:
             return math.inf
         return max(math.fsum(costs[self.best].tolist()) - self._highs.bound, 0)
@@ -155,6 +157,7 @@ class _Round:
         self._highs.require(weights, at_least)
 
     def bound(self, more: float) -> None:
+        """Note that no answer scores so much more than the best one."""
         self._outcome.gap[:] = min(self._outcome.gap[0], more * self._objective.unit)
 
     @property
@@ -248,8 +251,15 @@ class _Round:
 
     def _branch(self, gap: float, nodes: int) -> None:
         assert self._highs is not None
+
+        def found(values: Mask, is_last: bool) -> None:
+            # What the early answers break is seldom worth grounding, and starting again for.
+            lazy = self._program.partial and not is_last
+            if not lazy or self._sample.holds(values[: self._atoms, None])[0]:
+                self._offer(values)
+
         patience = nodes if self.best is None else self._sample.effort.patience
-        self._outcome.steps[:] += self._highs.branch(self.best, self._offer, gap, nodes, patience)
+        self._outcome.steps[:] += self._highs.branch(self.best, found, gap, nodes, patience)
         if self._highs.bound == math.inf:
             self._impossible(Way.HIGHS)
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..ground.atoms import Atoms
 from ..logic.constraints.literals import Literals, Mask
 from .solution import Floats
+
+if TYPE_CHECKING:
+    from .native import Round
 
 # The greatest cost is scaled to about the first. A solver's bound is then right to the second.
 _GREATEST, _TOLERANCE = 2.0**18, 1e-5
@@ -66,25 +69,7 @@ class Objective:
         self.lower[atoms] = self.upper[atoms] = state[atoms]
 
 
-class Minimiser(Protocol):
-    """A solver, with the best answer that it knows, as the truth of every atom."""
-
-    best: Mask | None
-
-    def minimise(self, objective: Objective, costs: Floats, gap: float) -> None:
-        """Try to bring the best answer within ``gap`` of the least cost."""
-
-    def gap(self, costs: Floats) -> float:
-        """How much less than the best answer another may cost, for all the last run showed."""
-
-    def require(self, weights: Floats, at_least: float) -> None:
-        """Add a row with a weight for each atom."""
-
-    def bound(self, more: float) -> None:
-        """Note that no answer scores so much more than the best one."""
-
-
-def prove_best(objective: Objective, solver: Minimiser) -> bool:
+def prove_best(objective: Objective, solver: Round) -> bool:
     """Minimise until a proof covers every digit of the scores, and say whether one does.
 
     Each round settles the greatest costs, and leaves smaller ones to be scaled up for the next.

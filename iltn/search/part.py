@@ -42,6 +42,9 @@ class Part(NamedTuple):
             numbers += self.grounded.costs.abs().amax(0)
         return numbers.cpu().numpy() > 0
 
+    def has_clues(self) -> Mask:
+        return (self.logits.abs().amax(0) == torch.inf).cpu().numpy()
+
     def groups(self) -> list[Indices]:
         """The samples, by the given facts that they have."""
         bits = np.packbits(self.grounded.truths.cpu().numpy() > 0.5, axis=0).T.copy()

@@ -158,9 +158,7 @@ class Solver:
         if differs and not part.grounded.kernels.propagator.only_counts:
             return self._route_by_facts(part)
         if program.partial:
-            step = max(LAZY_ATOMS // self.atoms.count, 1)
-            for start in range(0, len(part.samples), step):
-                self._lazily(part.select(np.arange(len(part.samples))[start : start + step]))
+            self._lazily(part)
         elif effort.hands_over:
             self._together(part)
             self._set_aside(part)
@@ -172,10 +170,14 @@ class Solver:
             self.alone[part.samples[place]] = self.sample(part, place)
 
     def _lazily(self, part: Part) -> None:
-        part, truths, valid = mended(part, partial(self.ground, part.samples, part.logits))
-        if not len(part.grounded.costs):
-            self._accept(part, narrow.answered(part, truths, valid, Way.PROPAGATION))
-        self._set_aside(part)
+        has_clues, step = part.has_clues(), max(LAZY_ATOMS // self.atoms.count, 1)
+        self._set_aside(part.select(~has_clues))
+        for start in range(0, has_clues.sum(), step):
+            some = part.select(np.flatnonzero(has_clues)[start : start + step])
+            some, truths, valid = mended(some, partial(self.ground, some.samples, some.logits))
+            if not len(some.grounded.costs):
+                self._accept(some, narrow.answered(some, truths, valid, Way.PROPAGATION))
+            self._set_aside(some)
 
     def _together(self, part: Part) -> None:
         """The circuit where search has much to do, then a brief search, and then the circuit."""
@@ -193,7 +195,7 @@ class Solver:
                 self._by_circuit_without_ties(part.select(contested))
         searched = np.full(len(weighted), not is_deep)
         if not (program.factors or (self._has_facts and self.atoms.count <= MOST_BLANK)):
-            searched &= weighted.all() or weighted | part.logits.isinf().any(0).cpu().numpy()
+            searched &= weighted.all() or weighted | part.has_clues()
         if rest := self._unsettled(part, searched):
             self._search(rest)
         if fits and is_small and (rest := self._unsettled(part, weighted)):

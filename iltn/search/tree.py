@@ -53,7 +53,7 @@ class Nodes(NamedTuple):
     turn: Floats
 
     def select(self, chosen: Indices | Mask | slice) -> Nodes:
-        return Nodes._make([column[chosen] for column in self])
+        return Nodes(*[column[chosen] for column in self])
 
 
 class Search:
@@ -79,7 +79,7 @@ class Search:
             known = self._answer[found]
             known[:, : brancher.atoms.count] = outcomes.signs[found]
             self._propagator.evaluate_gates(assignment := as_assignment(known, self._device))
-            self._improve(found, as_signs(assignment), self._bounds(assignment, found))
+            self._improve(found, as_signs(assignment), self._bounds(assignment, found), found >= 0)
 
     def run(self) -> None:
         try:
@@ -93,7 +93,7 @@ class Search:
             outcomes, cost, found = self._outcomes, self._cost, self._cost < np.inf
             outcomes.signs[:] = self._answer[:, : outcomes.signs.shape[1]]
             outcomes.found[:], outcomes.settled[:] = found, self._floor >= cost
-            outcomes.gap[found] = (cost[found] - self._floor[found]).clip(0)
+            outcomes.gap[found] = np.maximum(cost[found] - self._floor[found], 0)
             outcomes.way[:] = np.where(self._guessed, Way.SEARCH, Way.PROPAGATION)
 
     def _take(self) -> Nodes:
@@ -134,9 +134,11 @@ class Search:
         # Counts are checked in every step; gates and factors only by a pass that moves nothing.
         done = alive & (known == size) & ((moved == 0) | self._propagator.only_counts)
         np.add.at(self._ended, sample, done | ~alive)
-        self._improve(sample[done], nodes.signs[done], bound[done])
-        self._open.append(nodes.select(alive & ~done & (moved > 0)))
-        if not (stalled := alive & ~done & (moved == 0)).any():
+        self._improve(sample, nodes.signs, bound, done)
+        if not (alive := alive & ~done).any():
+            return
+        self._open.append(nodes.select(alive & (moved > 0)))
+        if not (stalled := alive & (moved == 0)).any():
             return
         # What propagation found before any guess stands in for an answer, until there is one.
         first = stalled & (~self._guessed & (self._cost == np.inf))[sample]
@@ -197,7 +199,7 @@ class Search:
             too_large = too_large | (broken > self._limits.rounds)
         if (valid := broken == 0).any():
             np.add.at(self._ended, sample, valid)
-            self._improve(sample[valid], as_signs(probe)[valid], self._bounds(probe, sample)[valid])
+            self._improve(sample, as_signs(probe), self._bounds(probe, sample), valid)
         if choice is None:
             return
         (atom, value, belief), lanes, other = choice, np.arange(len(sample)), nodes.signs.copy()
@@ -231,15 +233,15 @@ class Search:
             better[close] = self._evidence.beats(own, signs[close], self._answer[own])
         return better
 
-    def _improve(self, sample: Indices, signs: Signs, cost: Floats) -> None:
-        """Keep the best of some valid answers for each sample."""
-        left = np.ones(len(sample), dtype=bool)
-        while (left := self._may_improve(sample, signs, cost, left)).any():
-            order = np.flatnonzero(left)[cost[left].argsort(kind="stable")]
-            own, first = np.unique(sample[order], return_index=True)
-            self._answer[own], left[order[first]] = signs[order[first]], False
-            self._least[own], self._cost[own] = cost_range(cost[order[first]])
-            self._last_step[own] = (self._steps + self._effort.patience).clip(0, self._budget)[own]
+    def _improve(self, sample: Indices, signs: Signs, cost: Floats, valid: Mask) -> None:
+        """Keep the best of some answers for each sample."""
+        while valid.any() and (valid := self._may_improve(sample, signs, cost, valid)).any():
+            order = valid.nonzero()[0][np.lexsort([cost[valid], sample[valid]])]
+            best = order[sample[order].searchsorted(sample[order]) == np.arange(len(order))]
+            own, valid[best] = sample[best], False
+            self._answer[own], last = signs[best], self._steps[own] + self._effort.patience
+            self._least[own], self._cost[own] = cost_range(cost[best])
+            self._last_step[own] = np.minimum(last, self._budget[own])
 
     def _bounds(self, assignment: PartialAssignment, sample: Indices) -> Floats:
         if not self._evidence.any:
