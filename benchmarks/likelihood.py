@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from . import solvers
 from .instances import random_cnf, sudoku_sets
 from .labels import as_text
 from .measure import Case, Settings
+from .sequences import bio
 from .solving import stacked
 
 # CP-SAT sees rounded logits, so two optima may differ by this much.
@@ -90,6 +92,38 @@ def labels(
     return Case(name, ours, peers, compare, len(logits), memory=False)
 
 
+def viterbi(logits: Tensor, barred: Tensor) -> Tensor:
+    """The usual batched decoder. ``barred [tags, tags]`` is ``-inf`` where a tag may not follow."""
+    score, pointers = logits[:, 0] + barred[0], []
+    for row in logits.unbind(1)[1:]:
+        best, pointer = (score[:, :, None] + barred).max(1)
+        score = best + row
+        pointers.append(pointer)
+    path = [score.argmax(1, keepdim=True)]
+    for pointer in reversed(pointers):
+        path.append(pointer.gather(1, path[-1]))
+    return torch.cat(path[::-1], 1)
+
+
+def decoding(sentences: int, tokens: int, types: int, settings: Settings) -> Case:
+    tags = bio(types)
+    barred = torch.tensor([[b[0] == "I" and a[2:] != b[2:] for b in tags] for a in tags])
+    logits = torch.randn(sentences, tokens, len(tags))
+    reasoner = iltn.Reasoner(iltn.kb.tagging(tags)).to(settings.device)
+
+    def compare(solution: iltn.Solution, peers: Mapping[str, Any]) -> dict[str, float]:
+        paths = solution.assignment.cpu(), peers["Viterbi"]
+        return _optimality(solution, *(logits.gather(2, p[..., None]).sum((1, 2)) for p in paths))
+
+    return Case(
+        f"BIO decoding, {sentences} by {tokens} tokens, {len(tags)} tags",
+        partial(reasoner.solve, logits.to(settings.device)),
+        {"Viterbi": partial(viterbi, logits, torch.where(barred, -torch.inf, 0.0))},
+        compare,
+        memory=False,
+    )
+
+
 def _optimality(solution: iltn.Solution, mine: Tensor, best: Tensor) -> dict[str, float]:
     reached = mine >= best - _ROUNDING
     if not solution.solved.all() or (solution.optimal.cpu() & ~reached).any():
@@ -97,10 +131,16 @@ def _optimality(solution: iltn.Solution, mine: Tensor, best: Tensor) -> dict[str
     return {
         "optimal": reached.double().mean().item(),
         "proved": solution.optimal.cpu().double().mean().item(),
+    } | {
+        f"settled by {iltn.Way(way).name}": (solution.way.cpu() == way).double().mean().item()
+        for way in solution.way.cpu().unique().tolist()
     }
 
 
 def cases(settings: Settings) -> Iterator[Case]:
+    for sentences, types in [(1, 4), (32, 4), (256, 4), (32, 18)]:
+        yield decoding(settings.size(sentences, 2), settings.size(512, 6), types, settings)
+
     count = settings.size(200, 3)
     rules = {
         f"{m} random clauses on {n} labels": random_cnf(n, m)
@@ -116,7 +156,7 @@ def cases(settings: Settings) -> Iterator[Case]:
         logits = 2 * torch.randn(count, cnf.variables)
         yield labels(f"random logits, {name}", cnf, logits, settings)
     yield labels(f"random logits, {name}, as text", cnf, logits, settings, text=True)
-    yield labels(f"random logits, {name}, one a call", cnf, logits[:30], settings, singly=True)
+    yield labels(f"random logits, {name}, one a call", cnf, logits, settings, singly=True)
 
     digits, scores = read_digits(settings)
     accuracy = (scores.argmax(1) == digits.labels).double().mean().item()

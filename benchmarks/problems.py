@@ -34,10 +34,10 @@ cover: forall d, s where s != off: at least need(s) n: works(n, d, s)
 load: forall n: at most 20 d: ~works(n, d, off)
 rest: forall n, d where d > 0: works(n, d - 1, night) -> ~works(n, d, early)
 """
-PIGEONS = """
-somewhere: forall p: exists h: sits(p, h)
-alone: forall p, q, h where p < q: ~(sits(p, h) & sits(q, h))
-"""
+PIGEONS = {
+    "pairs": "forall p, q, h where p < q: ~(sits(p, h) & sits(q, h))",
+    "counts": "forall h: at most 1 p: sits(p, h)",
+}
 
 #: The greatest sum of logits, or ``None`` if there is no answer.
 Optimum = float | None
@@ -85,13 +85,14 @@ def _cp_sat_roster(logits: Tensor, need: Tensor) -> Optimum:
     return _best(model, [atom for own in works for today in own for atom in today], logits)
 
 
-def _cp_sat_pigeons(logits: Tensor) -> Optimum:
+def _cp_sat_pigeons(logits: Tensor, pairwise: bool) -> Optimum:
     model = cp_model.CpModel()
     sits = [[model.new_bool_var("") for _ in own] for own in logits]
     for own in sits:
         model.add_bool_or(own)
     for hole in zip(*sits, strict=True):
-        model.add_at_most_one(hole)
+        for rivals in itertools.combinations(hole, 2) if pairwise else [hole]:
+            model.add_at_most_one(rivals)
     return _best(model, list(itertools.chain(*sits)), logits)
 
 
@@ -135,13 +136,21 @@ def cases(settings: Settings) -> Iterator[Case]:
     alike = 2.0 * (entity[:, None] == entity) - 1 + torch.randn(n, n)
     yield case(f"cluster {n} records", CLUSTERING, _cp_sat_clustering, alike)
 
+    n = settings.size(30, 6)
+    entity = torch.randint(n // 4, (n,), generator=(noise := torch.Generator().manual_seed(0)))
+    alike = 2.0 * (entity[:, None] == entity) - 1 + 2 * torch.randn(n, n, generator=noise)
+    yield case(f"cluster {n} records, twice the noise", CLUSTERING, _cp_sat_clustering, alike)
+
     n = settings.size(24, 4)
     wishes, each = torch.randn(n, 28, 4), torch.tensor([0, 1, 1, 1])
     yield case(f"a roster of {n} by 28", ROSTER, _cp_sat_roster, wishes, need=each * (n * 5 // 24))
     yield case("the same, understaffed", ROSTER, _cp_sat_roster, wishes, need=each * (n // 4))
 
     n = settings.size(10, 3)
-    yield case(f"{n + 1} pigeons in {n} holes", PIGEONS, _cp_sat_pigeons, torch.zeros(n + 1, n))
+    for form, alone in PIGEONS.items():
+        text, name = f"forall p: exists h: sits(p, h)\n{alone}", f"{n + 1} pigeons in {n} holes"
+        pigeons = partial(_cp_sat_pigeons, pairwise=form == "pairs")
+        yield case(f"{name}, by {form}", text, pigeons, torch.zeros(n + 1, n))
 
     n = settings.size(170, 20)
     for seed in range(settings.size(3, 1)):

@@ -26,11 +26,11 @@ COLOURS |= {"huck": 11, "jean": 10, "games120": 9}
 
 
 def shares(solution: iltn.Solution) -> dict[str, float]:
+    ways = {way.name: solution.way == way for way in (iltn.Way.SAT, iltn.Way.HIGHS)}
     direct = solution.solved & (solution.retractions == 0)
-    return {
-        "solved": solution.solved.cpu().double().mean().item(),
-        "no retraction": direct.cpu().double().mean().item(),
-    }
+    figures = {"solved": solution.solved, "no retraction": direct}
+    figures |= {f"settled by {name}": own for name, own in ways.items() if own.any()}
+    return {name: flags.cpu().double().mean().item() for name, flags in figures.items()}
 
 
 def stacked(solutions: Iterable[iltn.Solution]) -> iltn.Solution:
@@ -80,7 +80,7 @@ def sudoku(name: str, clues: Tensor, settings: Settings, *, singly: bool = False
 
 
 def kenken(name: str, n: int, puzzles: list[list[iltn.kb.Cage]], settings: Settings) -> Case:
-    few, blank = puzzles[: 10 if n > 6 else PEER_GRIDS // 2], torch.full((n, n), -1)
+    few, blank = puzzles[:PEER_GRIDS], torch.full((n, n), -1)
 
     def ours() -> iltn.Solution:
         given = {"cages": iltn.kb.pack_cages(n, puzzles).to(settings.device)}

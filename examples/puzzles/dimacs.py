@@ -76,7 +76,9 @@ def parse_wcnf(text: str) -> Wcnf:
     """
     lines, top, declared = _content(text), math.inf, None
     header, words = next(lines, (1, []))
-    if words[:1] == ["p"]:
+    if not words:
+        raise FormatError(header, "found no header and no clause")
+    if words[0] == "p":
         top = _integer(words.pop(), header) if len(words) == 5 else top
         counts = "VARIABLES CLAUSES [TOP]"
         _, most, declared = _header(iter([(header, words)]), ("wcnf",), counts, MAX_VARIABLES)

@@ -144,10 +144,13 @@ class Atoms:
 
     def answer(self, truths: Tensor) -> dict[str, Tensor]:
         """From Booleans ``[..., atoms, B]``: indices for a one-of predicate, and else Booleans."""
-        return {
-            name: own.view(torch.uint8).max(-1).indices if self.signatures[name].one_of else own
-            for name, own in self.unpack(truths).items()
-        }
+
+        def index(own: Tensor) -> Tensor:  # Several times quicker than argmax.
+            values = torch.arange(own.shape[-1], dtype=torch.int32, device=own.device)
+            return (own.view(torch.uint8) * values).amax(-1).long()
+
+        tables = self.unpack(truths).items()
+        return {name: index(own) if self.signatures[name].one_of else own for name, own in tables}
 
     def sanitise(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Logits that are safe to normalise, and the ``-inf`` or NaN of variables with no value."""

@@ -162,46 +162,59 @@ def _by_target(edges: Tensor, states: int) -> Tensor | None:
 
 def _best(logs: NDArray[Any], sources: Indices, values: Indices, accepting: Mask) -> Indices:
     """In floats, and again in whole numbers for the samples in which rounding may have decided."""
-    wide = np.full((len(logs), logs.shape[1] + 1, logs.shape[2]), -math.inf)
-    wide[:, :-1] = logs
+    wide = np.empty((len(logs), logs.shape[1] + 1, logs.shape[2]))
+    wide[:, :-1], wide[:, -1] = logs, -math.inf
     with np.errstate(all="ignore"):
         wide -= np.nan_to_num(wide.max(1, keepdims=True))  # Now no sum cancels.
-        path, options = _viterbi(wide, sources, values, accepting, -math.inf)
-        best, eps = options.max(2), np.finfo(float).eps
-        is_close = (options >= (best * (1 + 4 * len(logs) * eps))[..., None]).sum(2) > 1
-        for sample in np.flatnonzero(is_close.any(0)):
+        path, *choices = _viterbi(wide, sources, values, accepting, -math.inf)
+        score = choices[0].max((0, 2))
+        doubt = -score * (4 * len(logs) * np.finfo(float).eps)
+        for sample in np.flatnonzero(sum(_rivals(scores, doubt) for scores in choices)):
             # Sums near the best score are exact if every term is a multiple of this power of two.
-            own, unit = logs[..., sample].astype(float), np.spacing(-4 * best[0, sample])
-            if best[0, sample] and not (np.fmod(own[own > -math.inf], unit) == 0).all():
+            own, unit = logs[..., sample].astype(float), np.spacing(-4 * score[sample])
+            if score[sample] and not (np.fmod(own[own > -math.inf], unit) == 0).all():
                 whole = np.array([[*map(_whole, row), _BARRED] for row in own.tolist()], object)
                 exact = _viterbi(whole[..., None], sources, values, accepting, _BARRED)[0]
                 path[:, sample] = exact[:, 0]
     return path
 
 
+def _rivals(scores: NDArray[Any], doubt: NDArray[Any]) -> Indices:
+    """``[B]``: how many of ``scores [n, B, options]`` lost by no more than the ``doubt``."""
+    scores = scores.transpose(2, 0, 1).copy()  # NumPy is slow to reduce a short last axis.
+    rivals: Indices = (scores >= scores.max(0) - doubt).sum((0, 1)) - scores.shape[1]
+    return rivals
+
+
 def _viterbi(
     logs: NDArray[Any], sources: Indices, values: Indices, accepting: Mask, barred: float
-) -> tuple[Indices, NDArray[Any]]:
+) -> tuple[Indices, NDArray[Any], NDArray[Any]]:
     """From ``logs [positions, values + 1, B]``, whose last value is ``barred``: the best paths
-    ``[positions, B]``, and the scores ``[choices, B, options]`` between which they were chosen."""
+    ``[positions, B]``, and the scores ``[n, B, options]`` from which their ends and edges came."""
     (positions, _, batch), (states, width) = logs.shape, sources.shape
-    best = np.full((positions + 1, states, batch), barred, logs.dtype)
-    best[0, 0], by_edge = 0, (sources.T.copy(), values.T.copy())
-    for before, after, own in zip(best, best[1:], logs, strict=False):
-        ways = before.take(by_edge[0], 0)
-        ways += own.take(by_edge[1], 0)
+    # A row has the best score of each state, and then the logs of the next position.
+    rows = np.empty((positions + 1, states + logs.shape[1], batch), logs.dtype)
+    rows[:-1, states:], rows[0, :states], rows[0, 0] = logs, barred, 0
+    terms = np.stack([sources.T, states + values.T % logs.shape[1]])
+    both = np.empty((2, width, states, batch), logs.dtype)
+    ways, weights = both
+    for row, after in zip(rows, rows[1:, :states], strict=False):
+        row.take(terms, 0, both, "clip")
+        ways += weights
         np.maximum.reduce(ways, 0, out=after)
-    options = np.full((positions + 1, batch, max(states, width)), barred, logs.dtype)
-    options[0, :, :states][:, accepting] = best[-1, accepting].T
     # Finding the best edge only for the state on the path is much quicker than for all.
-    lanes, state, path = np.arange(batch)[:, None], options[0].argmax(1), []
-    for before, own, ways in zip(best[-2::-1], logs[::-1], options[1:, :, :width], strict=True):
-        origins, symbols = sources.take(state, 0), values.take(state, 0)
-        np.add(before[origins, lanes], own[symbols, lanes], out=ways)
-        edge = ways.argmax(1) + state * width
-        state = sources.take(edge)
-        path.append(edge)
-    return values.take(path[::-1]).clip(0), options
+    lanes, ends = np.arange(batch), np.where(accepting[:, None], rows[-1, :states], barred)
+    places = rearrange(terms[..., None] * batch + lanes, "two w s b -> two (s b) w").copy()
+    here, firsts, taken = ends.argmax(0) * batch + lanes, lanes * width, []
+    options = np.empty((positions, batch, width), logs.dtype)
+    for row, scores in zip(rows[-2::-1], options, strict=True):
+        pairs = places.take(here, 1)
+        found = row.take(pairs)
+        edge = np.add(found[0], found[1], scores).argmax(1) + firsts
+        taken.append(pairs.reshape(2, -1).take(edge, 1))
+        here = taken[-1][0]
+    path = np.stack(taken[::-1])[:, 1] // batch - states
+    return path % (logs.shape[1] - 1), ends.T[None], options
 
 
 def _whole(log: float) -> int:

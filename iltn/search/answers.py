@@ -88,9 +88,12 @@ class Answers:
         batch, outcomes = self._batch, self.outcomes.select(slice(samples[0], samples[-1] + 1))
         if (logits := self.logits.pop(samples[0], None)) is None:
             logits = batch.logits(self.index(samples)).nan_to_num(0.0, math.inf, -math.inf)
-        known = as_assignment(outcomes.signs, batch.device)
-        logits = restricted(batch.atoms, logits, known)
-        truths = known.true > 0 if outcomes.found.all() else batch.atoms.likeliest(logits)
+        if outcomes.found.all():
+            truths = torch.from_numpy(outcomes.signs.T.copy() > 0).to(batch.device)
+            logits = _as_clues(batch.atoms, truths, logits).add_(logits)
+        else:
+            logits = restricted(batch.atoms, logits, as_assignment(outcomes.signs, batch.device))
+            truths = batch.atoms.likeliest(logits)
         solved = outcomes.found
         if (solved > self._checked[samples]).any():
             solved = solved & self.holds(samples, truths)
@@ -129,8 +132,13 @@ def decided(atoms: Atoms, logits: Tensor, padding: Tensor | None) -> Tensor:
     """Logits ``[atoms, B]`` in which a one-of variable's hard clues are all ``-inf``, and each
     variable that no rule reads has one for its likeliest value."""
     if padding is not None:
-        clues = atoms.likeliest(logits.nan_to_num(0.0)).view(torch.uint8).to(logits.dtype)
-        clues = atoms.map(lambda true: 1 - 1 / true, lambda true: (true - 0.5) * math.inf, clues)
+        clues = _as_clues(atoms, atoms.likeliest(logits.nan_to_num(0.0)), logits)
         logits = torch.where(padding, clues, logits)
     logits, emptied = atoms.sanitise(logits)
     return logits + emptied if emptied.dim() else logits
+
+
+def _as_clues(atoms: Atoms, truths: Tensor, like: Tensor) -> Tensor:
+    """Logits that leave only these answers. Dividing by zero is quicker than a masked fill."""
+    ones = truths.view(torch.uint8).to(like.dtype)
+    return atoms.map(lambda z: z.reciprocal_().neg_().add_(1), lambda z: z.sub_(0.5).div_(0), ones)

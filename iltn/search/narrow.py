@@ -65,8 +65,8 @@ def by_plugin(part: Part) -> Outcomes | None:
                     else atoms.likeliest(part.logits)
                 )
                 atoms.view(truths, factor.signature).copy_(best)
-                against = (truths.view(torch.uint8) - 0.5) * part.logits
-                return answered(part, truths, against.amin(0) > -math.inf)
+                agreement = truths.view(torch.uint8).to(part.logits).sub_(0.5).mul_(part.logits)
+                return answered(part, truths, agreement.amin(0) > -math.inf)
     return None
 
 
@@ -86,7 +86,7 @@ def _by_circuit(circuit: Circuit, part: Part) -> Outcomes:
 
 def answered(part: Part, truths: Tensor, proved: Tensor, way: Way = Way.CIRCUIT) -> Outcomes:
     outcomes = part.blank()
-    outcomes.signs[:] = 2 * truths.cpu().numpy().view(np.int8).T - 1
+    outcomes.signs[:] = (2 * truths.cpu().numpy().view(np.int8) - 1).T
     outcomes.found[:] = outcomes.settled[:] = proved.cpu().numpy()
     outcomes.gap[:], outcomes.way[:] = 0, way
     return outcomes

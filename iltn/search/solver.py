@@ -186,11 +186,12 @@ class Solver:
         variables = sum((end - start) // (n or 1) for start, end, n in self.atoms.blocks)
         is_small = variables <= narrow.MOST_VARIABLES
         fits = weighted.any() and (program.given or self._circuits.may_fit(part.grounded))
+        tried = np.zeros_like(weighted)
         if fits:
             contested = weighted & (is_deep or is_soft or narrow.is_contested(part))
             # Rules without facts come again in other calls, which repays compiling them.
             if is_small and (is_deep or is_soft or not self._has_facts):
-                self._by_circuit(part.select(contested))
+                self._by_circuit(part.select(tried := contested))
             elif contested.sum() > FEW_GROUPS:
                 self._by_circuit_without_ties(part.select(contested))
         searched = np.full(len(weighted), not is_deep)
@@ -198,7 +199,7 @@ class Solver:
             searched &= weighted.all() or weighted | part.has_clues()
         if rest := self._unsettled(part, searched):
             self._search(rest)
-        if fits and is_small and (rest := self._unsettled(part, weighted)):
+        if fits and is_small and (rest := self._unsettled(part, weighted & ~tried)):
             self._by_circuit(rest)
 
     def _route_by_facts(self, part: Part) -> None:

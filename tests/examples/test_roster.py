@@ -19,20 +19,25 @@ def test_the_printed_roster_obeys_the_rules_and_its_wishes_add_up(tmp_path, caps
         assert week.count(".") >= 2
         assert week.count("N") <= 3
         assert all(week[day] == "." for day in away.nonzero())
-    refused = [f"person {n}, day {d}" for n, d in ward.asks_off.nonzero() if weeks[n][d] != "."]
-    assert [w for w in wishes if "day_off" in w] == [f"day_off: {r}, cost 3" for r in refused]
-    assert headline == f"cost of broken wishes: {sum(int(wish.split()[-1]) for wish in wishes)}"
+    expected = [("day_off", n, d, 3) for n, d in ward.asks_off.nonzero() if weeks[n][d] != "."]
+    for (n, week), d in itertools.product(enumerate(weeks), range(7)):
+        if ward.dislikes[n, ".ELN".index(week[d])]:
+            expected.append(("disliked_shift", n, d, 1))
+        if d == 6 and (week[5] == ".") != (week[6] == "."):
+            expected.append(("whole_weekend", n, d, 2))
+    assert sorted(wishes) == sorted("{}: person {}, day {}, cost {}".format(*w) for w in expected)
+    assert sum(wish[-1] for wish in expected) == cp_sat_cost(ward) > 0
+    assert headline == f"cost of broken wishes: {cp_sat_cost(ward):g}"
     assert picture.read_bytes().startswith(b"\x89PNG")
     assert len(roster.RULES.strip().splitlines()) < 20
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_optimum_is_that_of_cp_sat(seed):
-    ward = roster.generate(6, 1, seed)
-    solution, report = roster.plan(ward)
+@pytest.mark.parametrize("size", [(6, 1, 1), (9, 2, 2), (12, 2, 0)])
+def test_the_optimum_is_that_of_cp_sat(size):
+    solution, report = roster.plan(ward := roster.generate(*size))
     assert report.ok
-    assert report.cost >= (best := cp_sat_cost(ward))
-    assert report.cost == best or not solution.optimal
+    assert solution.optimal
+    assert report.cost == cp_sat_cost(ward)
 
 
 def test_an_understaffed_ward_is_told_which_rules_clash(capsys):

@@ -142,6 +142,10 @@ def test_soft_clauses_alone_are_read_only_from_a_wcnf_file(run, tmp_path, capsys
     with pytest.raises(SystemExit, match="2"):
         run("1 -2 0\n2 -1 0")
     assert "name the file .wcnf" in capsys.readouterr().err
+    (tmp_path / "soft.wcnf").write_text("")
+    with pytest.raises(SystemExit, match="2"):
+        main([str(tmp_path / "soft.wcnf")])
+    assert "no clause" in capsys.readouterr().err
     assert run("h 1 0\nh -1 0\n5 2 0").out == "no solution\n"
 
 

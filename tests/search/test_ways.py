@@ -80,6 +80,17 @@ def test_optimal_is_exact_at_any_scale(way, scale, only):
         assert sum(itertools.compress(exact, answer)) == best
 
 
+@pytest.mark.parametrize("scale", SCALES)
+def test_viterbi_is_exact_at_any_scale(scale):
+    logits = SCALES[scale](torch.randn(8, 5, 3, dtype=torch.float64))
+    solution = iltn.Reasoner(iltn.kb.tagging(["O", "B-X", "I-X"])).solve(logits)
+    paths = [p for p in assignments(5, 3).tolist() if (0, 2) not in itertools.pairwise([0, *p])]
+    assert solution.optimal.all()
+    for rows, answer in zip(logits.tolist(), solution.assignment.tolist(), strict=True):
+        totals = [sum(Fraction(row[tag]) for row, tag in zip(rows, p, strict=True)) for p in paths]
+        assert totals[paths.index(answer)] == max(totals)
+
+
 def test_a_near_tie_that_highs_cannot_see_is_not_called_optimal(only):
     only("native")
     logits = torch.rand(20, 8, dtype=torch.float64) + 1
@@ -99,6 +110,7 @@ def test_a_near_tie_that_highs_cannot_see_is_not_called_optimal(only):
         (iltn.kb.exclusions([range(3)]), [1.0, 2.0, 3.0], Way.SEARCH),
         (iltn.kb.exactly(10, [range(100)]), torch.linspace(-1, 1, 100), Way.CIRCUIT),
         (iltn.kb.tagging(["O", "B-X", "I-X"]), torch.eye(3).flip(0), Way.CIRCUIT),
+        (iltn.parse(" <-> ".join(f"p({n})" for n in range(40))), torch.arange(40.0), Way.CIRCUIT),
         (iltn.kb.sudoku(9), torch.zeros(9, 9, 9), Way.SAT),
         (iltn.parse(PIGEONS), torch.zeros(13, 12), Way.HIGHS),
     ],
@@ -118,6 +130,33 @@ def test_a_large_rule_stays_lazy_and_gives_the_best_order():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(formulas, "EAGER_INSTANCES", 10**6)
         assert iltn.Reasoner(iltn.parse(ORDER)).solve(logits).assignment.equal(lazy.assignment)
+
+
+@pytest.mark.parametrize("doubt", [0.0, -1.0])
+def test_propagation_closes_a_batch_of_relations_too_large_to_ground(doubt):
+    edges = torch.rand(6, 40, 40) < torch.linspace(0, 0.05, 6)[:, None, None]
+    closure, logits = edges, torch.where(edges, math.inf, doubt)
+    for _ in range(6):
+        closure = closure | (closure.float() @ closure.float() > 0)
+    logits[5, 0, 1], logits[5, 1, 2], logits[5, 0, 2] = math.inf, math.inf, -math.inf
+    reasoner = iltn.Reasoner(iltn.parse("forall x, y, z: r(x, y) & r(y, z) -> r(x, z)"))
+    solution = reasoner.solve(logits)
+    assert solution.status.tolist() == [Status.SOLVED] * 5 + [Status.NO_SOLUTION]
+    assert solution.assignment[:5].equal(closure[:5])
+    assert (solution.way[1:5] == Way.PROPAGATION).all()
+    forced = [event for event in reasoner.explain(logits, sample=3).events if event.rule]
+    assert len(forced) == (closure[3] & ~edges[3]).sum() > 0
+
+
+def test_many_atoms_with_sparse_facts_are_not_compiled():
+    pairs, logits = torch.randperm(20_000)[:4_000].view(-1, 2), torch.randn(20_000)
+    reasoner = iltn.Reasoner(iltn.parse("forall x, y where e(x, y): p(x) -> p(y)"))
+    solution = reasoner.solve(logits, {"e": iltn.Facts(pairs, (20_000, 20_000))})
+    expected, clashes = logits > 0, pairs[(logits[pairs] * torch.tensor([1, -1]) > 0).all(1)]
+    expected[clashes] = logits[clashes].sum(1, keepdim=True).expand(-1, 2) > 0
+    assert solution.way == Way.HIGHS
+    assert solution.optimal
+    assert solution.assignment.equal(expected)
 
 
 def test_a_plugin_with_no_decomposition_is_searched_to_the_end(only):
