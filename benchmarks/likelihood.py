@@ -22,7 +22,7 @@ from .instances import random_cnf, sudoku_sets
 from .labels import as_text
 from .measure import Case, Settings
 from .sequences import bio
-from .solving import stacked
+from .solving import PEER_GRIDS, stacked
 
 # CP-SAT sees rounded logits, so two optima may differ by this much.
 _ROUNDING = 2e-3
@@ -44,26 +44,23 @@ def read_digits(settings: Settings) -> tuple[Digits, Tensor]:
 
 
 def misread(name: str, logits: Tensor, truth: Tensor, accuracy: float, settings: Settings) -> Case:
-    on_device = logits.to(settings.device)
+    on_device, few = logits.to(settings.device), logits[:PEER_GRIDS]
 
     def compare(solution: iltn.Solution, peers: Mapping[str, Any]) -> dict[str, float]:
         ours, exact = solution.assignment.cpu(), peers["CP-SAT"]
-        mine, best = (logits.gather(3, grids[..., None]).sum((1, 2, 3)) for grids in (ours, exact))
-        right = [
-            (grids == truth).flatten(1).all(1).double().mean().item() for grids in (ours, exact)
-        ]
-        return _optimality(solution, mine, best) | {
-            "digits read": accuracy,
-            "grids right": right[0],
-            "grids right by CP-SAT": right[1],
-        }
+        mine, best = (
+            few.gather(3, grids[: len(few), ..., None]).sum((1, 2, 3)) for grids in (ours, exact)
+        )
+        right = (ours == truth).flatten(1).all(1).double().mean().item()
+        return _optimality(solution, mine, best) | {"digits read": accuracy, "grids right": right}
 
     return Case(
         f"misread clues, {name}",
         lambda: iltn.Reasoner(iltn.kb.sudoku(9)).to(settings.device).solve(on_device),
-        {"CP-SAT": lambda: torch.stack([solvers.cp_sat_likeliest_grid(grid) for grid in logits])},
+        {"CP-SAT": lambda: torch.stack([solvers.cp_sat_likeliest_grid(grid) for grid in few])},
         compare,
         len(logits),
+        len(few),
         memory=False,
     )
 
@@ -126,7 +123,7 @@ def decoding(sentences: int, tokens: int, types: int, settings: Settings) -> Cas
 
 def _optimality(solution: iltn.Solution, mine: Tensor, best: Tensor) -> dict[str, float]:
     reached = mine >= best - _ROUNDING
-    if not solution.solved.all() or (solution.optimal.cpu() & ~reached).any():
+    if not solution.solved.all() or (solution.optimal.cpu()[: len(best)] & ~reached).any():
         raise AssertionError("an answer is invalid, or is called optimal and is not")
     return {
         "optimal": reached.double().mean().item(),

@@ -80,7 +80,7 @@ def sudoku(name: str, clues: Tensor, settings: Settings, *, singly: bool = False
 
 
 def kenken(name: str, n: int, puzzles: list[list[iltn.kb.Cage]], settings: Settings) -> Case:
-    few, blank = puzzles[:PEER_GRIDS], torch.full((n, n), -1)
+    few, blank = puzzles if n > 6 else puzzles[: PEER_GRIDS // 2], torch.full((n, n), -1)
 
     def ours() -> iltn.Solution:
         given = {"cages": iltn.kb.pack_cages(n, puzzles).to(settings.device)}

@@ -33,7 +33,8 @@ from .tree import Limits, Search
 
 # Search goes on for about as long as a solver would take to start: so many rounds, and steps times
 # literals. It gets more steps where the next way is slower: for the best answer, or for a factor.
-BRIEF_ROUNDS, BRIEF_LITERALS, FEWEST_STEPS, SLOWER = 64, 1 << 17, 16, 8
+BRIEF_ROUNDS, FEW_ROUNDS = 64, 8
+BRIEF_LITERALS, SLOWER, FEWEST_STEPS, FACTOR_STEPS = 1 << 17, 8, 16, 512
 # Among more open atoms than this, one dive is already longer than that.
 MOST_OPEN = 1 << 10
 # With no clue to propagate, only a problem this small is searched, as it may be one of many.
@@ -261,11 +262,9 @@ class Solver:
             program = part.grounded.program
             # With facts, the rows are those of the whole batch, and must not decide anything.
             size = 8 * self.atoms.count if self._has_facts else program.literals + program.size
-            slower = np.where(brancher.evidence.weighted | bool(program.factors), SLOWER, 1)
-            steps = (slower * BRIEF_LITERALS // size).clip(
-                FEWEST_STEPS * (16 if program.factors else 1)
-            )
-            limits = Limits(steps, BRIEF_ROUNDS // (SLOWER if _is_soft(program) else 1), MOST_OPEN)
+            steps = np.where(brancher.evidence.weighted, SLOWER, 1) * BRIEF_LITERALS // size
+            steps = np.maximum(steps, FACTOR_STEPS if program.factors else FEWEST_STEPS)
+            limits = Limits(steps, FEW_ROUNDS if _is_soft(program) else BRIEF_ROUNDS, MOST_OPEN)
         Search(brancher, effort, outcomes, limits).run()
         return outcomes
 

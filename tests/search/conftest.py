@@ -10,6 +10,7 @@ def only(monkeypatch):
     def force(way):
         if way != "circuit":
             monkeypatch.setattr(narrow.Circuits, "may_fit", lambda self, grounded: False)
-        monkeypatch.setattr(solver, "BRIEF_ROUNDS", 10**6 if way == "search" else 0)
+        for limit in ("BRIEF_ROUNDS", "FEW_ROUNDS"):
+            monkeypatch.setattr(solver, limit, 10**6 if way == "search" else 0)
 
     return force

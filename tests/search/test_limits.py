@@ -34,7 +34,7 @@ def endless():
 def test_it_returns_at_the_deadline_with_what_it_has(name):
     (kb, logits), done = endless()[name], []
     began = time.perf_counter()
-    solution = iltn.Reasoner(kb).solve(logits, seconds=2.0, progress=done.append)
+    solution = iltn.Reasoner(kb).solve(logits, seconds=4.0, progress=done.append)
     assert time.perf_counter() - began < 20  # Loose, for a busy machine.
     assert sum(done) == solution.solved.numel()
     assert not solution.optimal.any()
