@@ -86,7 +86,8 @@ def parse_wcnf(text: str) -> Wcnf:
         lines, most = itertools.chain([(header, words)], lines), MAX_VARIABLES
     hard: list[list[int]] = []
     soft: list[tuple[int, list[int]]] = []
-    clause, total = None, 0
+    clause: list[int] | None = None
+    total = 0
     for number, word in ((number, word) for number, words in lines for word in words):
         if clause is None:
             clause = []

@@ -52,7 +52,7 @@ class Evidence:
 
     def regret(self, samples: Tensor) -> Tensor:
         """``[2, atoms, lanes]``, for each lane's sample."""
-        return self._regret.index_select(0, samples).T.contiguous().unflatten(0, (2, -1))
+        return self._regret.index_select(0, samples).T.contiguous().view(2, -1, len(samples))
 
     def logits(self, samples: Tensor) -> Tensor:
         """Finite logits ``[atoms, lanes]`` for search to follow."""
