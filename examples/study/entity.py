@@ -70,7 +70,11 @@ class Matcher(Iterative):
         # The answers take the naming that the first beliefs give.
         names = puzzles.solutions[torch.arange(len(puzzles)), _fullest_row(shown)].argsort(1)
         answers = names.gather(1, puzzles.solutions.flatten(1)).view_as(shown)
-        return first_beliefs(likeness, shown), {"value": answers}, {"shown": shown}
+        beliefs = first_beliefs(likeness, shown)
+        # Without a target, the step would be free to make anything of the likenesses.
+        alike = answers[:, :, :, None, None] == answers[:, None, None]
+        same = alike.long().masked_fill(beliefs["same"] == 0, -100)
+        return beliefs, {"value": answers, "same": same}, {"shown": shown}
 
     def _in_new_hands(self, puzzles: Puzzles) -> Tensor:
         """Embeddings ``[N, n, n, 64]`` of the clues, each puzzle in an alphabet of its own."""
