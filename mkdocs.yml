@@ -24,6 +24,7 @@ nav:
       - A learned loop: learned-loop.md
       - Exact probabilities: exact.md
       - Solving: solve.md
+      - Learning rules: learning.md
       - Plug-ins: plugins.md
       - Tagging and sequences: tagging.md
       - Scheduling: scheduling.md
