@@ -23,6 +23,8 @@ from .restarts import in_attempts
 
 #: A long run works on about this many beliefs at a time: on a CPU, and on any other device.
 _WAVE_CPU, _WAVE_DEVICE = 1 << 17, 1 << 22
+#: A learned stage halts only at these log-odds of being right: a step costs less than an error.
+_HALTING_MARGIN = 4.0
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,8 @@ class Run:
         """A stage that restarts seeks a valid answer, and halts with nothing less. It takes the
         first one, unless there are soft rules, under which a later one may be better."""
         halting: Tensor = self.halt(after, before, problem)
+        if isinstance(self.refine, LearnedRefine):
+            halting = halting - _HALTING_MARGIN
         if not self._patience:
             return halting
         sure = halting.abs() + torch.finfo(halting.dtype).tiny

@@ -81,6 +81,13 @@ def test_restarts_break_a_symmetry_and_a_sample_halts_just_when_it_is_valid():
     assert trace.logits.equal(again.logits)
 
 
+@pytest.mark.parametrize(("log_odds", "steps"), [(2.0, 5), (6.0, 1)])
+def test_a_single_attempt_halts_only_when_the_head_is_nearly_sure(log_odds, steps):
+    reasoner = iltn.Reasoner(iltn.kb.latin_square(3), refine=iltn.LearnedRefine(patience=None))
+    nn.init.constant_(reasoner.halt.head[-1].bias, log_odds)
+    assert reasoner.eval()(torch.zeros(3, 3, 3), steps=5).steps == steps
+
+
 def test_soft_rules_are_not_cut_short_by_a_valid_answer():
     kb = iltn.parse("wish [soft=4]: forall x: s(x)")
     trace = iltn.Reasoner(kb, refine=iltn.LearnedRefine(patience=4)).eval()(-torch.ones(2), 20)
