@@ -147,7 +147,7 @@ class Atoms:
 
         def index(own: Tensor) -> Tensor:  # Several times quicker than argmax.
             values = torch.arange(own.shape[-1], dtype=torch.int32, device=own.device)
-            return (own.view(torch.uint8) * values).amax(-1).long()
+            return (own.to(torch.uint8) * values).amax(-1).long()
 
         tables = self.unpack(truths).items()
         return {name: index(own) if self.signatures[name].one_of else own for name, own in tables}

@@ -57,9 +57,11 @@ class Batch:
         self.size = math.prod(self.shape)
         self.tensors = {name: flat_batch(t, self.shape, ranks[name]) for name, t in tensors.items()}
 
-    def logits(self, samples: slice | Tensor = slice(None)) -> Tensor:
-        """``[atoms, B]``, in at least float32."""
-        rows = self.atoms.pack({name: tensor[samples] for name, tensor in self.tensors.items()})
+    def logits(self, samples: slice | Tensor | None = None) -> Tensor:
+        """``[atoms, B]``, in at least float32, of some samples or of all."""
+        rows = self.atoms.pack(
+            {name: own if samples is None else own[samples] for name, own in self.tensors.items()}
+        )
         return rows.to(torch.promote_types(self.dtype, torch.float32))
 
     def refuse_nan(self) -> None:

@@ -81,7 +81,8 @@ def reduce_in_chunks(reduction: Reduction, *leaves: Tensor) -> Tensor:
     )
     inner = tuple(other for other in dims if other != dim)
     inner_count = math.prod([shape[other] for other in inner])
-    part = reduction._replace(dims=inner, tuples=inner_count) if dim in dims else reduction
+    narrower = Reduction(reduction.kernel, reduction.mean, inner, reduction.p, inner_count)
+    part = narrower if dim in dims else reduction
     nested = tuples // shape[dim] > 16 * chunk
     function = (lambda *slices: reduce_in_chunks(part, *slices)) if nested else part.whole
     result_dim = dim + sum(other > dim for other in inner)
