@@ -17,6 +17,7 @@ validation:
 nav:
   - Getting started: index.md
   - Guide:
+      - Which should I use?: which.md
       - The rule language: language.md
       - Groundings: groundings.md
       - Choosing a semantics: semantics.md

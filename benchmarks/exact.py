@@ -150,12 +150,18 @@ def circuit_cases(name: str, problem: Problem, settings: Settings) -> Iterator[C
         return total
 
     yield Case(f"{name}, compiling", first_call, {"PySDD": compile_again}, memory=False)
-    ours, peers = semantic_loss(problem.kb, logits), {"KLay": lambda: peer()()}
+    loss, peers = semantic_loss(problem.kb, logits), {"KLay": lambda: peer()()}
+
+    def ours() -> Any:
+        peer()  # Our first run never counts, so KLay's circuit is built in it.
+        return loss()
+
     yield Case(f"{name}, semantic loss", ours, peers, same_gradients, compiles=True)
 
 
 def crf_cases(batch: int, tokens: int, padded: bool, settings: Settings) -> Iterator[Case]:
-    peer, exact = CRF(TAGS, batch_first=True).to(settings.device), iltn.Exact(iltn.parse(CRF_RULES))
+    kb = iltn.parse(CRF_RULES)
+    peer, exact = CRF(TAGS, batch_first=True).to(settings.device), iltn.Exact(kb, progress=False)
     with torch.no_grad():
         peer.start_transitions.zero_()
         peer.end_transitions.zero_()
@@ -193,13 +199,18 @@ def counting_case(path: Path, settings: Settings) -> Case:
         weights[int(int(literal) > 0), abs(int(literal)) - 1] = float(weight)
     false, true = weights.to(settings.device)
 
-    def count() -> float:
+    def count() -> float | None:
         exact = iltn.Exact(iltn.kb.clauses(cnf.clauses, cnf.variables), progress=False)
-        share = exact((true / false).log()).log_satisfaction
+        try:
+            share = exact((true / false).log()).log_satisfaction
+        except iltn.TooWideError:
+            return None
         return float((share + (true + false).log().sum()).exp())
 
-    def is_published(found: float, _: Mapping[str, Any]) -> None:
-        torch.testing.assert_close(found, float(COUNTS[path.stem]), rtol=1e-8, atol=0)
+    def is_published(found: float | None, _: Mapping[str, Any]) -> dict[str, float]:
+        if found is not None:
+            torch.testing.assert_close(found, float(COUNTS[path.stem]), rtol=1e-8, atol=0)
+        return {"counted, not refused": float(found is not None)}
 
     return Case(f"counting {path.name}", count, compare=is_published, memory=False)
 

@@ -7,6 +7,7 @@ import random
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 from statistics import mean
 
@@ -24,15 +25,20 @@ ENCODER = "distilbert/distilbert-base-cased-distilled-squad"
 def compare(
     training: Sequence[Example], validation: Sequence[Example], labels: int, steps: int
 ) -> Iterator[tuple[str, Model]]:
-    """Three models, each of which sees the labels of the same few sentences."""
+    """Four models, each of which sees the labels of the same few sentences."""
     shuffled = random.sample(training, len(training))
     labelled, unlabelled = shuffled[:labels], [example.vectors for example in shuffled[labels:]]
     teacher = fit(labelled, [], steps)
     yield "labels alone", teacher
-    for name, with_rules in [("self-training", False), ("rules in training", True)]:
-        bias = best_bias(teacher, validation, with_rules)
-        (guesses,) = predict(teacher, unlabelled, with_rules, [bias])
-        yield name, fit(labelled, list(map(Example, unlabelled, guesses)), steps, with_rules)
+
+    def guessed(with_rules: bool) -> list[Example]:
+        _, bias = best_bias(teacher, validation, with_rules)
+        return list(map(Example, unlabelled, predict(teacher, unlabelled, with_rules, [bias])[0]))
+
+    decoded = guessed(with_rules=True)
+    yield "self-training", fit(labelled, guessed(with_rules=False), steps)
+    yield "semantic loss", fit(labelled, decoded, steps, semantic=True)
+    yield "self-training with rules", fit(labelled, decoded, steps)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -62,13 +68,16 @@ def main(arguments: list[str] | None = None) -> None:
     for seed in options.seeds or range(3 if folder else 1):
         random.seed(seed)
         torch.manual_seed(seed)
+        candidates = []
         for way, model in compare(training, validation, options.labelled, options.steps):
             for name, with_rules in [(way, False), (f"{way}, decoded by the rules", True)]:
-                bias = best_bias(model, validation, with_rules)
+                validated, bias = best_bias(model, validation, with_rules)
                 entities, relations = f1(predict(model, inputs, with_rules, [bias])[0], true)
                 scores[name].append(relations)
+                candidates += [(validated, relations)] * with_rules
                 figures = f"entity F1 {entities:.1f}, relation F1 {relations:.1f}"
                 print(f"seed {seed}, {name}: {figures}", file=sys.stderr)
+        scores["with rules, chosen on validation"].append(max(candidates, key=itemgetter(0))[1])
     for name, own in scores.items():
         print(f"relation F1, {name}: {mean(own):.1f}")
 

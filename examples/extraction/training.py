@@ -11,12 +11,14 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 from torch.nn.utils.rnn import pad_sequence
 
+import iltn
+
 from .data import RELATIONS, TYPES, Sentence, entities_of
 from .model import WELL_FORMED, WELL_TYPED, Model, pairs_of
 
-BATCH, RULES_WEIGHT = 12, 1.0
+BATCH, SEMANTIC_WEIGHT = 12, 0.3
 #: What may be added to the logit of "no relation". The validation sentences choose.
-BIASES = range(-4, 5)
+BIASES = range(-6, 3)
 
 
 class Example(NamedTuple):
@@ -24,32 +26,32 @@ class Example(NamedTuple):
     sentence: Sentence
 
 
-def loss_of(model: Model, examples: Sequence[Example], with_rules: bool) -> Tensor:
-    """Cross-entropy, and with the rules also the semantic loss of each pair of entities."""
+def loss_of(model: Model, examples: Sequence[Example], semantic: bool = False) -> Tensor:
+    """Cross-entropy. If ``semantic``, the semantic loss stands in for that of the relations."""
     vectors, sentences = zip(*examples, strict=True)
     tags, pairs = model.tags(vectors), pairs_of([sentence.tags for sentence in sentences])
     loss = cross_entropy(tags, torch.tensor([tag for own in sentences for tag in own.tags]))
     if not pairs:
         return loss
     logits = model.pairs(vectors, tags, pairs)
+    if semantic:
+        dist: iltn.AnswerDistribution = WELL_TYPED(logits)
+        return loss - SEMANTIC_WEIGHT * dist.log_satisfaction.mean()
     relations = [sentences[pair.sentence].relations.get(pair.ends, 0) for pair in pairs]
-    loss += cross_entropy(logits["relation"], torch.tensor(relations))
-    if with_rules:
-        loss -= RULES_WEIGHT * WELL_TYPED(logits).log_satisfaction.mean()
-    return loss
+    return loss + cross_entropy(logits["relation"], torch.tensor(relations))
 
 
 def fit(
-    labelled: Sequence[Example], guessed: Sequence[Example], steps: int, with_rules: bool = False
+    labelled: Sequence[Example], guessed: Sequence[Example], steps: int, semantic: bool = False
 ) -> Model:
     """``guessed`` are unlabelled sentences, with the labels that an earlier model gave them."""
     model = Model(labelled[0].vectors.shape[1])
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 4e-3, steps + 1, pct_start=0.1)
     for _ in range(steps):
-        loss = loss_of(model, random.choices(labelled, k=BATCH), with_rules=False)
+        loss = loss_of(model, random.choices(labelled, k=BATCH))
         if guessed:
-            loss += loss_of(model, random.choices(guessed, k=BATCH), with_rules)
+            loss += loss_of(model, random.choices(guessed, k=BATCH), semantic)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -84,10 +86,11 @@ def predict(
     return found
 
 
-def best_bias(model: Model, validation: Sequence[Example], with_rules: bool) -> int:
+def best_bias(model: Model, validation: Sequence[Example], with_rules: bool) -> tuple[float, int]:
+    """The best relation F1 on the validation sentences, and the bias that gives it."""
     vectors, true = zip(*validation, strict=True)
     scores = [f1(found, true)[1] for found in predict(model, vectors, with_rules, BIASES)]
-    return BIASES[scores.index(max(scores))]
+    return max(zip(scores, BIASES, strict=True))
 
 
 def f1(found: Sequence[Sentence], true: Sequence[Sentence]) -> tuple[float, float]:

@@ -46,7 +46,7 @@ def main(arguments: list[str] | None = None) -> None:
     add = parser.add_argument
     add("folder", nargs="?", type=Path, help="with grid.data and split.json (default: generated)")
     add("--seeds", type=int, nargs="+", help="default: 0 1 2 with a folder, else 0")
-    add("--steps", type=positive, help="default: 1,000 with a folder, else 150")
+    add("--steps", type=positive, help="default: 300 with a folder, else 150")
     add("--compare", action="store_true", help="also use the fuzzy loss, the layer and solve")
     add("--validate", action="store_true", help="score the validation split, not the test split")
     options = parser.parse_args(arguments)
@@ -55,7 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
     except (OSError, ValueError) as error:
         parser.exit(2, f"{error}\n")
     test = validation if options.validate else test
-    steps = options.steps or (1000 if options.folder else 150)
+    steps = options.steps or (300 if options.folder else 150)
 
     published, complete = Rules(forbid_removed=False), Rules(forbid_removed=True)
     ways: dict[str, tuple[Rules, Use]] = {"plain network": (complete, "plain")}

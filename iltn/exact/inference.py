@@ -103,7 +103,8 @@ class Inference:
     def top(self, k: int) -> Best:
         """The ``k`` likeliest: ``[k, atoms, B]`` and ``[k, B]``. Missing ones score ``-inf``."""
         logits = self.logits.detach()
-        if logits.dtype == torch.float32 and looking_is_free(logits):
+        may_be_small = len(self.circuit.variables) < _LARGE_SCORE
+        if logits.dtype == torch.float32 and may_be_small and looking_is_free(logits):
             best = self._top(logits, k)
             # Beside a large score, float32 rounds the differences between answers away.
             if (best.score[0].abs() < _LARGE_SCORE).all():

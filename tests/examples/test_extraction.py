@@ -77,4 +77,4 @@ def test_files_and_an_encoder_are_taken_from_folders(tmp_path, capsys):
     for name in ("train", "dev", "test"):
         (tmp_path / f"{name}.txt").write_text(2 * TEXT, "utf-8-sig", newline="\r\n")
     main([str(tmp_path), f"--encoder={tmp_path}", "--labelled=1", "--seeds=0", "--steps=60"])
-    assert capsys.readouterr().out.endswith("rules: 100.0\n")
+    assert capsys.readouterr().out.endswith("validation: 100.0\n")
