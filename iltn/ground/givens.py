@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +18,8 @@ from .run_once import RunOnce
 Given = Mapping[str, Any]
 
 
-class Givens(NamedTuple):
+@dataclass
+class Givens:
     """The tensors named in ``batched`` are ``[B, ...]``. Rows are only picked when asked for."""
 
     everything: Given
@@ -27,7 +29,7 @@ class Givens(NamedTuple):
     selections: tuple[slice | Tensor, ...] = ()
 
     def select(self, samples: slice | Tensor) -> Givens:
-        return self._replace(selections=(*self.selections, samples))
+        return replace(self, selections=(*self.selections, samples))
 
     @property
     def entries_a_sample(self) -> int:

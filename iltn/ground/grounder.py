@@ -150,7 +150,7 @@ class Grounder:
             shapes = tuple((s.name, tuple(map(pinned, s.shape)), s.one_of) for s in signatures)
             key = self._remember(shapes, like.device, like.dtype, tuple(options))
             grounded = self._remembered.get(key) or self.ground(atoms, given, like, options)
-        program, kernels, truths, costs, padding = grounded[:5]
+        program, kernels, truths, costs, padding, _, _ = grounded
         if self._uniform:
             each = (self.kb.costs[name] for name in self._uniform)
             uniform = [
