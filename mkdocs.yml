@@ -37,6 +37,7 @@ nav:
       - Puzzles: puzzles.md
       - The paper's study: study.md
       - Performance: performance.md
+      - Solving speed: solving-speed.md
   - Reference:
       - API: api/index.html
       - Limits: limits.md

@@ -8,6 +8,8 @@ import textwrap
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -81,68 +83,52 @@ class ConflictFinder:
 
     def _narrow_down(self) -> None:
         self._part = part = self._solver.part(self._samples, decompose=True)
-        logits, padding = torch.where(part.logits.isinf(), part.logits, 0), part.grounded.padding
-        logits, program = (
-            logits if padding is None else logits.masked_fill(padding, 0),
-            part.grounded.program,
-        )
+        logits, program = torch.where(part.logits.isinf(), part.logits, 0), part.grounded.program
+        if part.grounded.padding is not None:
+            logits.masked_fill_(part.grounded.padding, 0)
         clues = _clues(part.grounded, logits)
 
-        def rules_clash(rules: Collection[str]) -> bool:
-            if clash := self._clash(lambda refuted: self._only(rules, refuted), logits):
+        def clash(rules: Collection[str]) -> bool:
+            if clashes := self._clash(partial(self._only, rules), logits):
                 self._found = Conflict(tuple(rules), {}, tuple(clues))
-            return clash
+            return clashes
 
         used = {t.rule for t in program.tables if t.is_hard} | {*program.factors, *program.partial}
-        rules = [
-            name for name in (*self._kb.rules, *sorted(used - {*self._kb.rules})) if name in used
-        ]
-        if not rules_clash(rules):
-            return
-        alone = ([rule] for rule in rules if len(rules) <= _TRIED_ALONE and rules_clash([rule]))
-        rules = _minimal(next(alone, rules), rules_clash)
+        rules = [name for name in self._kb.rules if name in used] + sorted(used - {*self._kb.rules})
+        if clash(rules):
+            alone = ([rule] for rule in rules if len(rules) <= _TRIED_ALONE and clash([rule]))
+            self._drop_parts(_minimal(next(alone, rules), clash), clues, logits)
+
+    def _drop_parts(self, rules: list[str], clues: dict[str, list[int]], logits: Tensor) -> None:
         grounded = self._only(rules, self._refuted)
-        numbers: dict[Instance, int] = {
-            (name, ()): n for n, name in enumerate(grounded.program.factors)
-        }
-        hard = [table for table in grounded.program.tables if table.is_hard]
+        program, hard = grounded.program, [t for t in grounded.program.tables if t.is_hard]
         owners = [
-            np.array(
-                [
-                    numbers.setdefault(
-                        (t.rule, tuple(grounded.program.binding_of(t, row).items())), len(numbers)
-                    )
-                    for row in range(len(t))
-                ]
-            )
+            [(t.rule, tuple(sorted(program.binding_of(t, row).items()))) for row in range(len(t))]
             for t in hard
         ]
 
-        def parts_clash(parts: Collection[Instance | str]) -> bool:
-            instances = [part for part in parts if not isinstance(part, str)]
-            named, kept = (
-                [part for part in parts if isinstance(part, str)],
-                np.zeros(len(numbers), bool),
-            )
-            kept[[numbers[instance] for instance in instances]] = True
-            tables = [
-                CountTable(t.rule, t.literals[kept[own]], t.at_least, t.at_most)
-                for t, own in zip(hard, owners, strict=True)
-                if kept[own].any()
-            ]
-            some = _with(grounded, tables, {rule for rule, _ in instances}, lazy=False)
-            fewer, atoms = (
-                torch.zeros_like(logits),
-                [atom for clue in named for atom in clues[clue]],
-            )
-            fewer[atoms] = logits[atoms]
-            if clash := self._clash(lambda _: some, fewer):
-                self._found = Conflict(tuple(rules), self._by_rule(instances), tuple(named))
-            return clash
+        def record(parts: Collection[Instance | str]) -> None:
+            instances = self._by_rule([part for part in parts if not isinstance(part, str)])
+            self._found = Conflict(tuple(rules), instances, tuple(c for c in clues if c in parts))
 
-        parts: list[Instance | str] = [*numbers, *clues]
-        self._found = Conflict(tuple(rules), self._by_rule(list(numbers)), tuple(clues))
-        _minimal(parts, parts_clash)
+        def clash(listed: Collection[Instance | str]) -> bool:
+            parts, fewer = set(listed), torch.zeros_like(logits)
+            tables = [
+                CountTable(t.rule, t.literals[kept], t.at_least, t.at_most)
+                for t, own in zip(hard, owners, strict=True)
+                if any(kept := [owner in parts for owner in own])
+            ]
+            factors = {name for name in program.factors if (name, ()) in parts}
+            atoms = [atom for clue in clues if clue in parts for atom in clues[clue]]
+            fewer[atoms] = logits[atoms]
+            if clashes := self._clash(lambda _: _with(grounded, tables, factors, False), fewer):
+                record(parts)
+            return clashes
+
+        whole = [(name, ()) for name in program.factors]
+        parts: dict[Instance | str, None] = dict.fromkeys(chain(whole, *owners, clues))
+        record(parts)
+        _minimal(list(parts), clash)
 
     def _clash(self, ground: Callable[[Mask | None], Grounded], logits: Tensor) -> bool:
         solver, outcome = self._solver, self._part.blank()
@@ -166,7 +152,7 @@ class ConflictFinder:
 
     def _by_rule(self, instances: Sequence[Instance]) -> dict[str, list[dict[str, int | str]]]:
         found: dict[str, list[dict[str, int | str]]] = {}
-        for name, members in sorted((name, sorted(members)) for name, members in instances):
+        for name, members in sorted(instances):
             binding, rule = dict(members), self._kb.rules.get(name)
             if isinstance(rule, Constraint) and binding:
                 binding["where"] = rule.describe(int(binding["number"]))
