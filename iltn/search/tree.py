@@ -82,6 +82,8 @@ class Search:
             self._improve(found, as_signs(assignment), self._bounds(assignment, found), found >= 0)
 
     def run(self) -> None:
+        if self._is_forced():
+            return
         try:
             while any(len(nodes.sample) for nodes in (self._roots, *self._open)):
                 check_time()
@@ -95,6 +97,25 @@ class Search:
             outcomes.found[:], outcomes.settled[:] = found, self._floor >= cost
             outcomes.gap[found] = np.maximum(cost[found] - self._floor[found], 0)
             outcomes.way[:] = np.where(self._guessed, Way.SEARCH, Way.PROPAGATION)
+
+    def _is_forced(self) -> bool:
+        """Answer a lone sample by the steps that search would take, if they need no guess. That
+        spares it the cost of keeping nodes."""
+        if len(self._cost) > 1 or self._evidence.any or not self._propagator.only_counts:
+            return False
+        outcomes, assignment = self._outcomes, self._brancher.roots.clone()
+        for step in range(1, int(min(self._budget[0] - self._steps[0], self._limits.rounds)) + 1):
+            check_time()
+            broken, moved, known = self._propagate(assignment, self._roots.sample)[:3, 0]
+            if not broken and known == self._propagator.size:
+                outcomes.signs[:] = as_signs(assignment)[:, : outcomes.signs.shape[1]]
+                outcomes.found[0] = outcomes.settled[0] = True
+                outcomes.gap[0], outcomes.way[0] = 0, Way.PROPAGATION
+                outcomes.steps[0] += step
+                return True
+            if broken or not moved:
+                break
+        return False
 
     def _take(self) -> Nodes:
         """The next round's nodes. The first samples go first, so few hold open nodes at once."""
