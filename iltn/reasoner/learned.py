@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, linear, pad, silu
+from torch.nn.functional import linear, pad, silu
 from typing_extensions import override
 
 from ..ground.graph import KINDS, Rows
@@ -174,7 +174,7 @@ class _Subset:
 
 def _standardised(vectors: Tensor) -> Tensor:
     """Layer normalisation. Without it, long training leaves most units dead or saturated."""
-    return layer_norm(vectors, vectors.shape[-1:])
+    return torch.layer_norm(vectors, vectors.shape[-1:])
 
 
 def _along(edges: Incidence, vectors: Tensor) -> Tensor:
