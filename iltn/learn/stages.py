@@ -147,7 +147,7 @@ class _Trainer:
             parameter.grad = None
         while count < 0.6 * self._size:
             count += len(self._waiting[0].samples)
-            self._advance(self._waiting.popleft()).backward(inputs=parameters)  # type: ignore[no-untyped-call]
+            self._advance(self._waiting.popleft()).backward(inputs=parameters)
         return True
 
     def _advance(self, cohort: Cohort) -> Tensor:
