@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..ground.deadline import check_time
 from ..logic.constraints.literals import Indices, Mask
 from .rows import Row
 from .tables import FAILS, HOLDS, Count, Memo
@@ -98,6 +99,7 @@ class Leaves:
         return max(shares, key=shares.__getitem__, default=self.leaves[0].rule)
 
     def _add_scope(self, scope: Scope, groups: dict[Scope, list[Row]]) -> None:
+        check_time()
         rows = [row for group in groups.values() for row in group]
         entries = math.prod(self.variables.shape(scope))
         clauses = all(row.is_clause for row in rows) and (

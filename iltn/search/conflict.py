@@ -120,7 +120,8 @@ class ConflictFinder:
             ]
             factors = {name for name in program.factors if (name, ()) in parts}
             atoms = [atom for clue in clues if clue in parts for atom in clues[clue]]
-            fewer[atoms] = logits[atoms]
+            places = torch.tensor(atoms, dtype=torch.long, device=logits.device)
+            fewer[places] = logits[places]
             if clashes := self._clash(lambda _: _with(grounded, tables, factors, False), fewer):
                 record(parts)
             return clashes

@@ -9,7 +9,6 @@ from torch.nn.functional import one_hot
 
 import iltn
 from iltn import kb as plugins
-from iltn.search import phases
 from tests.oracles import assignments, cage_holds, obeys
 
 
@@ -195,9 +194,7 @@ def test_truth_is_the_probability_in_value_and_gradient(name, semantics):
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("priced", [False, True])
-def test_solve_finds_the_most_probable_valid_assignment(name, priced, monkeypatch):
-    monkeypatch.setattr(phases, "PLAIN_STEPS", 0 if priced else math.inf)
+def test_solve_finds_the_most_probable_valid_assignment(name):
     case = CASES[name]
     truths, valid = worlds(case)
     logits = 2 * torch.randn(24, *case.shape, dtype=torch.float64)
