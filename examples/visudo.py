@@ -105,7 +105,8 @@ def with_rules(grids: Grids, steps: int) -> Callable[[Grids], Tensor]:
 
     def score(grids: Grids) -> Tensor:
         logits = SHARPNESS * network.read(grids.images)[grids.cells]
-        return -RULES(value=iltn.Logits(logits)).loss
+        loss: Tensor = RULES(value=iltn.Logits(logits)).loss
+        return -loss
 
     return score
 

@@ -97,7 +97,12 @@ class Blocks:
                 new, edges = _renumbered(edges, side, join.sizes[side], merges)
                 sizes.append(int(new.max()) + 1)
                 sides.append(None if sizes[-1] == len(new) else self._memo.shared(new))
-            return Join(*edges, (sizes[0], sizes[1], int(edges[2, -1]) + 1)), sides[0], sides[1]
+            left, right, result = edges
+            return (
+                Join(left, right, result, (sizes[0], sizes[1], int(result[-1]) + 1)),
+                sides[0],
+                sides[1],
+            )
 
         return self._memo.once(("pruned", id(join), id(numbers), may_merge), work)
 
@@ -183,8 +188,8 @@ def _reduced(edges: Indices, owners: Indices, states: int) -> tuple[Sums, Indice
         return Sums(edges, fan_in), np.arange(states, dtype=np.int32)
     kept = np.zeros(states, dtype=bool)
     kept[first] = True
-    numbers = (kept.cumsum(dtype=np.int32) - 1)[first[numbers]]
-    return Sums(edges[:, kept[owners]], fan_in[kept]), numbers
+    places = kept.cumsum(dtype=np.int32) - 1
+    return Sums(edges[:, kept[owners]], fan_in[kept]), places[first[numbers]]
 
 
 def _mixed(edges: Indices) -> NDArray[np.uint64]:

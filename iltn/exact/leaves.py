@@ -84,7 +84,7 @@ class Leaves:
         if column < 0:
             return math.log2(self.counts[~column].states) + self.counts[~column].reified
         if (allowed := self.allowed.get((column,))) is not None:
-            return math.log2(max(allowed.sum(), 1))
+            return math.log2(max(int(allowed.sum()), 1))
         return math.log2(len(self.variables.weights[column]))
 
     def blame(self, columns: Iterable[int]) -> str:

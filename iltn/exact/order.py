@@ -102,7 +102,7 @@ def sweep_order(leaves: Sequence[Leaf]) -> list[Leaf]:
         {own[c] for c in leaf.columns if c >= 0 and c in own} if leaf.is_factor else {place}
         for place, leaf in enumerate(leaves)
     ]
-    counts = defaultdict(set)
+    counts: dict[int, set[int]] = defaultdict(set)
     for leaf, needed in zip(leaves, needs, strict=True):
         for column in leaf.columns:
             counts[column] |= needed if column < 0 else set()

@@ -186,7 +186,9 @@ def _weighted(layer: Layer, terms: Tensor, values: Tensor) -> Tensor:
     """``[fan_in, nodes, B]``: the terms of each node, with the matrix if there is one."""
     if layer.matrix is None:
         return terms
-    weights = values.index_select(0, layer.matrix.flatten()).unflatten(0, layer.matrix.shape)
+    weights: Tensor = values.index_select(0, layer.matrix.flatten()).unflatten(
+        0, layer.matrix.shape
+    )
     return (terms.unsqueeze(2) + weights).flatten(1, 2)
 
 

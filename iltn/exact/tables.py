@@ -60,7 +60,7 @@ class Column(NamedTuple):
     left: int
     right: int
     kept: bool
-    count: Count | None = None
+    counted: Count | None = None
     rest: int = 0
 
 
@@ -136,22 +136,24 @@ def join(
     """
     largest = left.max(1, initial=0), right.max(1, initial=0)
     settled = {
-        column: column.count.settled(
+        column: column.counted.settled(
             int(largest[0][column.left]) + (column.right >= 0 and int(largest[1][column.right])),
             column.rest,
         )
         for column in columns
-        if column.count and column.left >= 0 and (column.right >= 0 or not column.kept)
+        if column.counted and column.left >= 0 and (column.right >= 0 or not column.kept)
     }
 
     def values(column: Column, lefts: Indices, rights: Indices) -> Indices:
-        if column.left < 0:
-            return right[column.right].take(rights)
-        own = left[column.left].take(lefts)
+        side, place, rows = (
+            (right, column.right, rights) if column.left < 0 else (left, column.left, lefts)
+        )
+        own: Indices = side[place].take(rows)
         if column not in settled:
             return own
         sums = own + right[column.right].take(rights) if column.right >= 0 else own
-        return settled[column].take(sums)
+        own = settled[column].take(sums)
+        return own
 
     found, edges = [], 0
     for pairs, lefts, rights in _matches(left, right, columns, afford):
@@ -191,7 +193,7 @@ def _matches(
     for column in columns:
         if column.left < 0 or column.right < 0:
             continue
-        if (count := column.count) is None:
+        if (count := column.counted) is None:
             wanted.append(left[column.left])
         elif count.low == count.high and not (column.kept or count.reified):
             wanted.append(count.low - left[column.left])
