@@ -83,8 +83,6 @@ def cases(settings: Settings) -> Iterator[Case]:
         device
     )
     transitive = iltn.parse("forall x, y, z: r(x, y) & r(y, z) -> r(x, z)")
-    # Eleven pigeons in ten holes: search goes on for as long as it is allowed to.
-    pigeons = iltn.Reasoner(iltn.kb.all_different([range(11)], 10)).to(device)
     for scale in (1, 10):
         batch = scale * settings.size(64, 1)
         logits = torch.randn(batch, 9, 9, 9, device=device)
@@ -94,11 +92,6 @@ def cases(settings: Settings) -> Iterator[Case]:
         yield Case(
             f"Sudoku solve, batch {len(many)}",
             partial(iltn.Reasoner(sudoku).to(device).solve, many),
-        )
-        steps = scale * settings.size(10_000, 10)
-        yield Case(
-            f"solve, {steps} steps",
-            partial(pigeons.solve, torch.zeros(11, 10, device=device), budget=steps),
         )
         size = scale * settings.size(100, 3)
         relation = torch.randn(size, size, device=device)
