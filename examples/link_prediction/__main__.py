@@ -7,6 +7,7 @@ import itertools
 import random
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -83,7 +84,8 @@ def main(arguments: list[str] | None = None) -> None:
         if not rules.rules:
             raise ValueError(f"no rule does better than chance on {len(training)} training facts")
         if options.explain:  # Refuse a wrong name before the training.
-            rules.predict(*(None if name == "?" else name for name in options.explain))
+            head, relation, tail = options.explain
+            rules.predict(None if head == "?" else head, relation, None if tail == "?" else tail)
         if options.save:
             options.save.write_text(f"{rules}\n", encoding="utf-8")
     except (OSError, ValueError) as error:
@@ -96,10 +98,11 @@ def main(arguments: list[str] | None = None) -> None:
     if options.explain:
         print(explain(ranker, *options.explain))
     true = training | validation | test
-    for name, score in {
+    scorers: dict[str, Callable[[Queries], torch.Tensor]] = {
         " by the best rule": partial(by_best_rule, rules),
         "": ranker.scores,
-    }.items():
+    }
+    for name, score in scorers.items():
         for metric, value in filtered_metrics(score, rules, asked, true).items():
             print(f"{metric}{name}: {value:.4f}")
 

@@ -80,7 +80,8 @@ class Bindings:
         kept = {binder: self.columns[binder] for binder in binders if binder in self.columns}
         if len(kept) == len(self.columns):
             return Bindings(self.count, self.columns, active=self.active), slice(None)
-        which, count = np.zeros(self.count, dtype=np.int64), min(self.count, 1)
+        which: Indices = np.zeros(self.count, dtype=np.int64)
+        count = min(self.count, 1)
         for binder, column in kept.items():
             which, count = _ranks(which * binder.size + column, count * binder.size)
         examples = np.zeros(count, dtype=np.int64)
@@ -123,7 +124,7 @@ class Matches:
             counts = self.counts(which)
             old = np.repeat(np.arange(rows.count), counts)
             first = run_starts(self.counts(slice(None)))[which]
-            match = np.arange(len(old)) + (first - run_starts(counts))[old]  # type: ignore[assignment]
+            match = np.arange(len(old)) + (first - run_starts(counts))[old]
         rows = rows.take(old)
         new = {binder: column[match] for binder, column in self.columns.items()}
         return replace(rows, columns={**rows.columns, **new}), match

@@ -134,7 +134,8 @@ def _kind(table: CountTable) -> tuple[int, ...]:
 def _runs(tables: Iterable[CountTable]) -> Iterator[list[CountTable]]:
     """Neighbours of one kind together, up to the size of a block."""
     for _, alike in itertools.groupby(tables, _kind):
-        run, literals = [], 0
+        run: list[CountTable] = []
+        literals = 0
         for table in alike:
             if literals >= _BLOCK_LITERALS:
                 yield run

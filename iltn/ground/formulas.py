@@ -83,7 +83,9 @@ class FormulaGrounder:
 
     def write_soft(self, cost: Term | None) -> None:
         """Without a term, each instance has the cost that the builder holds for the rule."""
-        body, binders, guards = Part(self._rule, True, {}), [], []
+        body = Part(self._rule, True, {})
+        binders: list[Binder] = []
+        guards: list[Part] = []
         for _ in leading_foralls(self._rule)[0]:
             own, guard, body = body.opened(self._sorts)
             binders, guards = binders + own, guards + [~condition for condition in guard]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -154,7 +154,8 @@ class Grounder:
         if self._uniform:
             each = (self.kb.costs[name] for name in self._uniform)
             uniform = [
-                cost().to(like) if callable(cost) else like.new_full((), cost) for cost in each
+                cost().to(like) if callable(cost) else like.new_full((), cast(float, cost))
+                for cost in each
             ]
             costs = torch.cat([torch.stack(uniform)[:, None].expand(-1, costs.shape[1]), costs])
         truths, costs = truths.expand(-1, samples), costs.expand(-1, samples)

@@ -97,8 +97,8 @@ class Scan(Factor):
         last = self.ends(torch.arange(sources, device=device).expand(own, -1), instance)
         state, place = np.unique(last.cpu().numpy() + copy * sources, return_index=True)
         applies = into.given(torch.eye(own, dtype=torch.bool, device=device))
-        sample, number = np.divmod(place, last.shape[1] * (copies // own))
-        number = self._ground_numbers(number, len(layers))
+        sample, end = np.divmod(place, last.shape[1] * (copies // own))
+        number = self._ground_numbers(end, len(layers))
         require_paths(into, arcs, values, Ends(state, number, applies[sample]))
         return True
 
@@ -167,7 +167,7 @@ def _edge_weights(beliefs: Tensor, layers: Sequence[Edges], ring: Semiring) -> S
     rows = pad(pad(rows, (1, 0), value=ring.one), (1, 0), value=ring.zero)
     # One gather for all layers: the backward pass of each would cost a whole row of beliefs.
     places = torch.cat([layer.weight for layer in layers], 1).expand(rows.shape[0], -1)
-    return rows.gather(1, places).split([layer.weight.shape[1] for layer in layers], 1)
+    return torch.split(rows.gather(1, places), [layer.weight.shape[1] for layer in layers], 1)
 
 
 def _sweep(layers: Sequence[Edges], weights: Sequence[Tensor], ring: Semiring) -> list[Tensor]:

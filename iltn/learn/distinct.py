@@ -77,7 +77,8 @@ class _Agreements:
         slip = np.clip(self.slip, 1e-12, self.chance / 2)
         ratios = self.agreements * np.log(slip / self.chance)
         ratios += (self.trials - self.agreements) * np.log((1 - slip) / (1 - self.chance))
-        return np.where(self.covered, 0, np.where(self.possible, ratios, -np.inf))
+        gains: Floats = np.where(self.covered, 0, np.where(self.possible, ratios, -np.inf))
+        return gains
 
     def accept_largest(self, candidates: set[Group]) -> bool:
         """Accept candidates of the largest size at which any passes, the best first."""

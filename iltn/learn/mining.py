@@ -51,7 +51,8 @@ class Selection(NamedTuple):
         relation = rules["head"] // 2
         order = np.lexsort([rules["body"], -trust(rules["support"], rules["cases"]), relation])
         rank = np.arange(len(rules)) - relation[order].searchsorted(relation[order])
-        return rules[order[rank < self.per_relation]]
+        best: Records = rules[order[rank < self.per_relation]]
+        return best
 
 
 def chain_rules(

@@ -17,6 +17,7 @@ import torch
 from ..ground.grounder import Grounded, Grounder, Options
 from ..ground.program import CountTable, Program
 from ..logic import KnowledgeBase
+from ..logic.constraints.literals import Indices
 from .chance import Flags, Floats, Integers
 from .progress import progress_bar
 from .worlds import Worlds, impossible
@@ -104,7 +105,7 @@ class _Rows:
         """For each row, its table's value."""
         return np.repeat(np.array(values, np.int64), [len(table) for table in self.tables])
 
-    def evaluate(self, truths: Integers, changes: Sparse, world: Integers) -> tuple[Flags, Sparse]:
+    def evaluate(self, truths: Indices, changes: Sparse, world: Integers) -> tuple[Flags, Sparse]:
         """Which rows hold in each world, and 1 or -1 where a move mends or breaks one.
 
         ``truths`` is ``[atoms, worlds]``, ``changes`` ``[atoms, moves]`` and ``world`` ``[moves]``.
@@ -187,7 +188,7 @@ class _Neighbours:
         first = np.diff(variable[kept], prepend=-1) != 0
         return Moves(broken[kept], gain[kept], first), abs(broken).sum(0) > 0
 
-    def _moves(self, truths: Integers, worlds: slice) -> tuple[Sparse, Integers, Integers, Flags]:
+    def _moves(self, truths: Indices, worlds: slice) -> tuple[Sparse, Integers, Integers, Flags]:
         """What each move adds to each atom; its world and variable; which worlds lack values."""
         from scipy.sparse import csr_array
 

@@ -173,7 +173,7 @@ class StoredData(Stored):
 
     def __init__(self, name: str, grounding: object) -> None:
         super().__init__(name, grounding)
-        self.register_load_state_dict_pre_hook(_keep_if_unsaved)
+        self.register_load_state_dict_pre_hook(_keep_if_unsaved)  # type: ignore[no-untyped-call]
 
     @override
     def get_extra_state(self) -> Tensor:

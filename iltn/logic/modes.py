@@ -186,7 +186,7 @@ class KeepsConstants(nn.Module):
         for name in self._non_persistent_buffers_set:
             if (buffer := self._buffers[name]) is not None and not buffer.is_meta:
                 constants[name] = buffer
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         for name, constant in constants.items():
             moved = self.get_buffer(name)
             if moved.is_meta:

@@ -178,7 +178,7 @@ def _standardised(vectors: Tensor) -> Tensor:
 
 
 def _along(edges: Incidence, vectors: Tensor) -> Tensor:
-    return edges(vectors.flatten(1)).unflatten(1, vectors.shape[1:])
+    return torch.unflatten(edges(vectors.flatten(1)), 1, vectors.shape[1:])
 
 
 class _Linear(nn.Linear):

@@ -18,7 +18,7 @@ Step = Callable[[Tensor, Tensor | None, Problem], tuple[Tensor, Problem]]
 Halting = Callable[[Tensor, Tensor, Problem], Tensor]
 
 
-@dataclass(frozen=True)
+@dataclass
 class RefineAndCommit:
     """One step. It leaves the problem that it is given as it was, so it can be run again."""
 

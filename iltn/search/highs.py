@@ -9,10 +9,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..ground.deadline import seconds_left
 from ..ground.program import CountTable
-from ..logic.constraints.literals import Indices, Mask
+from ..logic.constraints.literals import Mask, run_starts
 from .objective import Objective
 from .solution import Floats
 from .waiting import Requests, wait_for
@@ -130,7 +131,9 @@ class Highs:
             self._highs.setOptionValue(name, value)
 
 
-def _linear(table: CountTable) -> tuple[Floats, Floats, int, Indices, Indices, Floats]:
+def _linear(
+    table: CountTable,
+) -> tuple[Floats, Floats, int, NDArray[np.int32], NDArray[np.int32], Floats]:
     """Bounds and a sparse matrix. A negated atom counts one less its value, and repeats add up."""
     atoms, negated = table.literals >> 1, table.literals & 1
     is_first = np.diff(atoms, axis=1, prepend=-1) != 0
@@ -138,4 +141,5 @@ def _linear(table: CountTable) -> tuple[Floats, Floats, int, Indices, Indices, F
     weights = np.add.reduceat(1.0 - 2 * negated.ravel(), firsts)
     lower = (float(table.at_least) or -math.inf) - constants
     upper = (math.inf if table.at_most is None else float(table.at_most)) - constants
-    return lower, upper, len(firsts), lengths.cumsum() - lengths, atoms.ravel()[firsts], weights
+    starts, columns = (a.astype(np.int32) for a in (run_starts(lengths), atoms.ravel()[firsts]))
+    return lower, upper, len(firsts), starts, columns, weights

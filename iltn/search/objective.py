@@ -35,7 +35,8 @@ class Objective:
 
     def fixed(self) -> Literals:
         atoms = np.flatnonzero(self.lower == self.upper)
-        return 2 * atoms + (self.upper[atoms] == 0)
+        literals: Literals = 2 * atoms + (self.upper[atoms] == 0)
+        return literals
 
     def costs(self) -> tuple[Floats, Floats]:
         """What being true loses, for a value against its variable's best; and the scores that
@@ -44,7 +45,8 @@ class Objective:
         costs, scores = -self.scores * free, self.scores * free
         for start, end, values in self._atoms.blocks:
             if values and scores[start:end].any():
-                own, possible = (a[start:end].reshape(-1, values) for a in (self.scores, free))
+                own = self.scores[start:end].reshape(-1, values)
+                possible = free[start:end].reshape(-1, values)
                 best = own.max(1, keepdims=True, where=possible, initial=own.min())
                 lost = (best - own) * possible
                 costs[start:end] = lost.ravel()

@@ -53,7 +53,7 @@ class Nodes(NamedTuple):
     turn: Floats
 
     def select(self, chosen: Indices | Mask | slice) -> Nodes:
-        return Nodes(*[column[chosen] for column in self])
+        return Nodes._make(column[chosen] for column in self)
 
 
 class Search:

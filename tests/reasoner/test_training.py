@@ -118,7 +118,7 @@ def test_stages_are_replaceable():
     trace = reasoner(logits, steps=3)
     torch.testing.assert_close(trace.logits[-1], logits.log_softmax(-1))
     assert trace.steps.tolist() == [1, 1]
-    assert reasoner.solve(torch.zeros(4, 4, 4)).solved
+    assert reasoner.solve(torch.zeros(4, 4, 4), search=False).solved
     assert reasoner.refine.calls > 3
 
 

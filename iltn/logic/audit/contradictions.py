@@ -102,7 +102,7 @@ class _Theory:
         table[:, : self._groups] = switches, ~switches
         assignment = PartialAssignment(torch.from_numpy(table))
         known = -1
-        while known < (known := np.count_nonzero(table)):
+        while known < (known := int(np.count_nonzero(table))):
             self._propagator.propagate(assignment)
         broken: Mask = self._propagator.excess(assignment).numpy().any(0)
         return broken

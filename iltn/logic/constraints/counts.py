@@ -80,7 +80,7 @@ class Counts(Constraint):
         classes = np.searchsorted(2 * 4 ** np.arange(16), lengths)
         tables = []
         for members in (np.flatnonzero(classes == kind) for kind in np.unique(classes)):
-            slots = np.arange(max(lengths[members].max(), 1))[:, None]
+            slots = np.arange(max(int(lengths[members].max()), 1))[:, None]
             places = np.where(slots < lengths[members], starts[members] + slots, len(literals))
             tables.append(np.append(literals, 2 * atoms)[places])
         tables = tables or [np.empty((1, 0), dtype=np.int64)]

@@ -70,4 +70,5 @@ def to_dimacs(literals: Literals) -> Indices:
 
 def run_starts(lengths: Indices) -> Indices:
     """Where each of some consecutive runs starts."""
-    return np.cumsum(lengths) - lengths
+    starts: Indices = np.cumsum(lengths) - lengths
+    return starts

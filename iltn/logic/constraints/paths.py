@@ -49,7 +49,7 @@ def require_paths(
 ) -> None:
     """Each ground constraint has a path. ``values [variables, values]`` holds their literals."""
     count, width = len(ends.state), values.shape[1]
-    literals = np.append(values.ravel(), TRUE)
+    literals = np.append(values.ravel(), np.int32(TRUE))
     numbers = np.broadcast_to(ends.number, (len(layers), count))
     clauses = _Clauses(ends.applies)
     reached: Literals = np.full(count, TRUE)

@@ -119,7 +119,5 @@ def _mark(needed: Tensor, *places_then_sizes: Any) -> Tensor:
     for place, size in zip(places_then_sizes[:rank], sizes, strict=True):
         flat = flat * size + place
     flat, hits = torch.broadcast_tensors(flat, needed.float())
-    return (
-        hits.new_zeros(math.prod(sizes)).index_add(0, flat.flatten(), hits.flatten()).view(sizes)
-        > 0
-    )
+    counts: Tensor = hits.new_zeros(math.prod(sizes)).index_add(0, flat.flatten(), hits.flatten())
+    return counts.view(sizes) > 0

@@ -68,8 +68,8 @@ class PlanCache:
             )
             if attribute:
                 break
-        plan = getattr(self, attribute)
-        return plan
+        planned: Plan = getattr(self, attribute)
+        return planned
 
     @run_while_compiling
     def _plan_while_compiling(
