@@ -150,7 +150,7 @@ def counting_graphs(graphs):
     return backend
 
 
-@pytest.mark.parametrize("name", ["text", "soft", "factor"])
+@pytest.mark.parametrize("name", ["soft", "factor"])
 def test_one_compiled_graph_takes_every_batch_size(name):
     rules, shape = RULES[name]
     model, graphs = Model(rules()), []

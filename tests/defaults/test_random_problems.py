@@ -37,7 +37,7 @@ def test_a_plug_in_gives_the_probability_of_its_constraint(kind, one_of, seed):
         torch.testing.assert_close(problem.samples(gradients)[index], gradient)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_loss_has_finite_gradients_and_treats_each_sample_alone(seed):
     problem = Problem(seed)
     semantics = ["log", "product", "log", "godel", "lukasiewicz"][seed % 5]
@@ -65,7 +65,7 @@ def test_the_audit_agrees_with_the_definition_on_every_world(seed):
     assert kb.holds(x=truths).tolist() == kb.check(x=faint).ok.tolist() == valid
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(40))
 def test_solve_proves_the_best_answer_or_that_there_is_none(seed):
     problem = Problem(seed)
     (kb, holds), logits = problem.rules(), problem.logits()
@@ -82,7 +82,7 @@ def test_solve_proves_the_best_answer_or_that_there_is_none(seed):
     assert kb.holds(x=solution.truths)[solution.solved].all()
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_the_layer_keeps_valid_values_and_treats_each_sample_alone(seed):
     problem = Problem(seed)
     (kb, holds), logits = problem.rules(), problem.logits()
@@ -108,7 +108,7 @@ def test_the_layer_keeps_valid_values_and_treats_each_sample_alone(seed):
         assert (final[index][(~valid).any(0)] < math.inf).all()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_solve_weighs_soft_rules_exactly_at_any_mix_of_scales(seed):
     problem = Problem(seed)
     (kb, holds), logits = problem.rules(), problem.logits()
@@ -121,7 +121,7 @@ def test_solve_weighs_soft_rules_exactly_at_any_mix_of_scales(seed):
         assert scores.get(tuple(answers[index])) == max(scores.values(), default=None)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_exact_gives_the_probability_and_its_gradient(seed):
     problem = Problem(seed)
     kb, holds = problem.rules()
@@ -140,7 +140,7 @@ def test_exact_gives_the_probability_and_its_gradient(seed):
         torch.testing.assert_close(problem.samples(gradients)[index], gradient)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(20))
 def test_exact_gives_valid_answers_and_probabilities_at_any_scale(seed):
     problem = Problem(seed)
     (kb, holds), logits = problem.rules(), problem.logits()

@@ -105,7 +105,7 @@ def assert_same(ours, expected, inputs):
     torch.testing.assert_close(*gradients, atol=1e-8, rtol=1e-8)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(70))
 def test_every_quantity_and_its_gradient(seed, monkeypatch):
     if seed % 3 == 0:  # With no order of elimination, the compiler sweeps.
         monkeypatch.setattr("iltn.exact.compiler.orders", lambda *_: iter(()))

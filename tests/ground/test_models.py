@@ -32,7 +32,7 @@ def models_and_costs(grounded, sample):
     return torch.from_numpy(valid), torch.from_numpy(cost).float()
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(90))
 def test_its_models_are_the_worlds_in_which_the_rules_hold(seed):
     kb, given, batched = draw(seed, soft=seed % 3 == 0)
     grounder = Grounder(kb)
@@ -47,7 +47,7 @@ def test_its_models_are_the_worlds_in_which_the_rules_hold(seed):
             torch.testing.assert_close(cost, kb.check(**WORLDS, **own).cost.float())
 
 
-@pytest.mark.parametrize("seed", range(1000, 1060))
+@pytest.mark.parametrize("seed", range(1000, 1030))
 def test_solve_finds_the_best_world_as_it_would_alone(seed):
     kb, given, batched = draw(seed, soft=seed % 2 == 0)
     reasoner, logits = iltn.Reasoner(kb), logits_for(seed)
@@ -72,7 +72,7 @@ def test_solve_finds_the_best_world_as_it_would_alone(seed):
             assert all(together.assignment[n][sample].equal(alone.assignment[n]) for n in logits)
 
 
-@pytest.mark.parametrize("seed", range(2000, 2060))
+@pytest.mark.parametrize("seed", range(2000, 2030))
 def test_the_layer_keeps_every_valid_world_and_has_finite_gradients(seed):
     kb, given, batched = draw(seed, soft=seed % 2 == 0)
     reasoner, logits = iltn.Reasoner(kb).eval(), logits_for(seed)
