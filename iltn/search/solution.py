@@ -105,12 +105,16 @@ class Outcomes(NamedTuple):
         signs, gap = np.zeros((samples, atoms), dtype=np.int8), np.full(samples, np.inf)
         return cls._make([signs, *flags, gap, *counts])
 
+    @property
+    def columns(self) -> tuple[NDArray[Any], ...]:
+        return self
+
     def select(self, samples: slice | Indices | Mask) -> Outcomes:
         """A view for a slice, and otherwise a copy."""
-        return Outcomes._make(column[samples] for column in self)
+        return Outcomes._make(column[samples] for column in self.columns)
 
     def put(self, samples: slice | Indices | Mask, new: Outcomes) -> None:
-        for column, values in zip(self, new, strict=True):
+        for column, values in zip(self.columns, new.columns, strict=True):
             column[samples] = values
 
 
