@@ -16,7 +16,7 @@ from einops import rearrange
 from torch import Tensor
 
 from ..logic import Domain, Predicate, Signature
-from ..logic.constraints.literals import Indices, Literals
+from ..logic.constraints.literals import Indices, Literals, index_of_true
 from ..logic.engine.scales import without_hard_rows
 from ..logic.modes import looking_is_free
 
@@ -144,13 +144,11 @@ class Atoms:
 
     def answer(self, truths: Tensor) -> dict[str, Tensor]:
         """From Booleans ``[..., atoms, B]``: indices for a one-of predicate, and else Booleans."""
-
-        def index(own: Tensor) -> Tensor:  # Several times quicker than argmax.
-            values = torch.arange(own.shape[-1], dtype=torch.int32, device=own.device)
-            return (own.to(torch.uint8) * values).amax(-1).long()
-
         tables = self.unpack(truths).items()
-        return {name: index(own) if self.signatures[name].one_of else own for name, own in tables}
+        return {
+            name: index_of_true(own) if self.signatures[name].one_of else own
+            for name, own in tables
+        }
 
     def sanitise(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Logits that are safe to normalise, and the ``-inf`` or NaN of variables with no value."""

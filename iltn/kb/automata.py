@@ -15,7 +15,7 @@ from typing_extensions import override
 from ..logic import KnowledgeBase, Signature
 from ..logic.algebra.semiring import LOG, POSSIBILITY, Semiring, safe_log
 from ..logic.constraints.constraint import Instance
-from ..logic.constraints.literals import Decomposition, Indices, Literals
+from ..logic.constraints.literals import Decomposition, Indices, Literals, index_of_true
 from ..logic.devices import built_on_cpu
 from ..logic.modes import host_may_look, looking_is_free
 from ..logic.syntax.names import suggestion
@@ -57,6 +57,8 @@ class Automaton(Scan):
         resumes.scatter_reduce_(0, value, target, "amin", include_self=False)
         successors = torch.where(allowed.any(0), resumes, states[:, None])
         successors[source, value] = target
+        #: Whether the last value read decides the state, as it does for tags.
+        self._is_local = bool((successors == successors[0])[:, : self.values].all())
         self.register_buffer("allowed", allowed.flatten(), persistent=False)
         self.register_buffer("successors", successors.flatten(), persistent=False)
 
@@ -91,17 +93,29 @@ class Automaton(Scan):
 
     @override
     def holds(self, atoms: Tensor, instance: Instance) -> Tensor:
-        values = atoms.to(torch.uint8).max(2).indices
+        values = index_of_true(atoms)
         if self.given:
             values = torch.where(
                 self.variables_read(instance, atoms.shape[1:]), values, self.values
             )
-        state, moves = values.new_zeros(len(values)), []
+        states = self._states(values)
+        allowed = self.allowed[values.add(states[:, :-1], alpha=self._symbols)]
+        return torch.cat([self.chain.accepting[states[:, -1:]], allowed], 1)
+
+    def _states(self, values: Tensor) -> Tensor:
+        """``[B, positions + 1]``: the state before each value, and after the last."""
+        if self._is_local:
+            states = pad(self.successors[values], (1, 0))
+            if not self.given:
+                return states
+            positions = torch.arange(states.shape[1], device=values.device)
+            return states.gather(1, (pad(values < self.values, (1, 0)) * positions).cummax(1)[0])
+        reached = [values.new_zeros(len(values))]
         for value in values.unbind(1):
-            moves.append(value.add(state, alpha=self._symbols))
-            state = self.successors.index_select(0, moves[-1])
-        allowed = self.allowed[torch.stack(moves, 1) if moves else values]
-        return torch.cat([self.chain.accepting.index_select(0, state)[:, None], allowed], 1)
+            reached.append(
+                self.successors.index_select(0, value.add(reached[-1], alpha=self._symbols))
+            )
+        return torch.stack(reached, 1)
 
     @override
     def describe(self, ground: int) -> str:
@@ -131,8 +145,11 @@ class Automaton(Scan):
         path = self.chain.best_path(self._with_padding(logits[:, None], instance, LOG)[:, 0])
         if path is None:
             return None
-        path = torch.where(path == self.values, logits.max(2).indices, path)
-        return path[..., None] == torch.arange(self.values, device=path.device)
+        if self.given:
+            path = torch.where(path == self.values, logits.max(2).indices, path)
+        # With the batch last in memory, as the caller keeps it.
+        values = torch.arange(self.values, dtype=torch.int32, device=path.device)[:, None]
+        return (path.T.int()[:, None] == values).permute(2, 0, 1)
 
     @override
     def decompose(self, atoms: Literals, into: Decomposition, instance: Instance) -> bool:

@@ -27,6 +27,8 @@ _MOST_UNSCALED_STEPS = 32
 _ENTRIES_PER_EDGE = 512
 # Limits on the entries that multiplying by halves, and a step of Viterbi's algorithm, hold at once.
 _MOST_PRODUCTS, _MOST_WAYS = 1 << 27, 1 << 15
+# Best edges are picked for several positions at a time, from so many as stay in the cache.
+_CACHED_WAYS = 1 << 16
 # On the scale of `_whole`, less than any sum of floats.
 _BARRED = -(1 << 2200)
 
@@ -165,56 +167,55 @@ def _best(logs: NDArray[Any], sources: Indices, values: Indices, accepting: Mask
     wide = np.empty((len(logs), logs.shape[1] + 1, logs.shape[2]))
     wide[:, :-1], wide[:, -1] = logs, -math.inf
     with np.errstate(all="ignore"):
-        wide -= np.nan_to_num(wide.max(1, keepdims=True))  # Now no sum cancels.
-        path, *choices = _viterbi(wide, sources, values, accepting, -math.inf)
-        score = choices[0].max((0, 2))
-        doubt = -score * (4 * len(logs) * np.finfo(float).eps)
-        for sample in np.flatnonzero(sum(_rivals(scores, doubt) for scores in choices)):
+        wide -= wide.max(1, keepdims=True, initial=-np.finfo(float).max)  # Now no sum cancels.
+        margin = 1 + 4 * len(logs) * np.finfo(float).eps
+        path, score, is_close = _viterbi(wide, sources, values, accepting, -math.inf, margin)
+        for sample in np.flatnonzero(is_close):
             # Sums near the best score are exact if every term is a multiple of this power of two.
             own, unit = logs[..., sample].astype(float), np.spacing(-4 * score[sample])
             if score[sample] and not (np.fmod(own[own > -math.inf], unit) == 0).all():
                 whole = np.array([[*map(_whole, row), _BARRED] for row in own.tolist()], object)
-                exact = _viterbi(whole[..., None], sources, values, accepting, _BARRED)[0]
+                exact = _viterbi(whole[..., None], sources, values, accepting, _BARRED, 1)[0]
                 path[:, sample] = exact[:, 0]
     return path
 
 
-def _rivals(scores: NDArray[Any], doubt: NDArray[Any]) -> Indices:
-    """``[B]``: how many of ``scores [n, B, options]`` lost by no more than the ``doubt``."""
-    scores = scores.transpose(2, 0, 1).copy()  # NumPy is slow to reduce a short last axis.
-    rivals: Indices = (scores >= scores.max(0) - doubt).sum((0, 1)) - scores.shape[1]
-    return rivals
-
-
 def _viterbi(
-    logs: NDArray[Any], sources: Indices, values: Indices, accepting: Mask, barred: float
-) -> tuple[Indices, NDArray[Any], NDArray[Any]]:
+    logs: NDArray[Any],
+    sources: Indices,
+    values: Indices,
+    accepting: Mask,
+    barred: float,
+    margin: float,
+) -> tuple[Indices, NDArray[Any], Mask]:
     """From ``logs [positions, values + 1, B]``, whose last value is ``barred``: the best paths
-    ``[positions, B]``, and the scores ``[n, B, options]`` from which their ends and edges came."""
+    ``[positions, B]``, their scores, and whether a rival came within ``margin`` times a score."""
     (positions, _, batch), (states, width) = logs.shape, sources.shape
-    # A row has the best score of each state, and then the logs of the next position.
-    rows = np.empty((positions + 1, states + logs.shape[1], batch), logs.dtype)
-    rows[:-1, states:], rows[0, :states], rows[0, 0] = logs, barred, 0
-    terms = np.stack([sources.T, states + values.T % logs.shape[1]])
-    both = np.empty((2, width, states, batch), logs.dtype)
-    ways, weights = both
-    for row, after in zip(rows, rows[1:, :states], strict=False):
-        row.take(terms, 0, both, "clip")
-        ways += weights
-        np.maximum.reduce(ways, 0, out=after)
-    # Finding the best edge only for the state on the path is much quicker than for all.
-    lanes, ends = np.arange(batch), np.where(accepting[:, None], rows[-1, :states], barred)
-    places = rearrange(terms[..., None] * batch + lanes, "two w s b -> two (s b) w").copy()
-    here, firsts, taken = ends.argmax(0) * batch + lanes, lanes * width, []
-    options = np.empty((positions, batch, width), logs.dtype)
-    for row, scores in zip(rows[-2::-1], options, strict=True):
-        pairs = places.take(here, 1)
-        found = row.take(pairs)
-        edge = np.add(found[0], found[1], scores).argmax(1) + firsts
-        taken.append(pairs.reshape(2, -1).take(edge, 1))
-        here = taken[-1][0]
-    path = np.stack(taken[::-1])[:, 1] // batch - states
-    return path % (logs.shape[1] - 1), ends.T[None], options
+    sources, values = sources.T.copy(), values.T.copy()
+    score = np.full((states, batch), barred, logs.dtype)
+    score[0] = 0
+    small = np.min_scalar_type(sources.size)
+    # Numbered backwards, so that the greatest of equal edges is the first.
+    numbers = np.arange(sources.size, dtype=small)[::-1].reshape(width, states, 1)
+    edges, rivals = np.empty((2, positions, states, batch), small)
+    step = max(_CACHED_WAYS // (sources.size * batch), 1)
+    for start in range(0, positions, step):
+        ways = logs[start : start + step].take(values, 1)
+        scores = np.empty((len(ways), 1, states, batch), logs.dtype)
+        for own, after in zip(ways, scores[:, 0], strict=True):
+            own += score.take(sources, 0)
+            score = np.maximum.reduce(own, 0, out=after)
+        ((ways == scores) * numbers).max(1, out=edges[start : start + step])
+        (ways >= scores * margin).view(np.uint8).sum(1, small, rivals[start : start + step])
+
+    ends, lanes = np.where(accepting[:, None], score, barred), np.arange(batch)
+    score, origins = ends.max(0), sources.ravel()[::-1] * batch
+    places = [ends.argmax(0) * batch + lanes]
+    for row in edges[:0:-1]:
+        places.append(origins.take(row.take(places[-1])) + lanes)
+    on_path = np.array(places[::-1]) + states * batch * np.arange(positions)[:, None]
+    is_close = (rivals.take(on_path) > 1).any(0) | ((ends >= score * margin).sum(0) > 1)
+    return values.ravel()[::-1].take(edges.take(on_path)) % (logs.shape[1] - 1), score, is_close
 
 
 def _whole(log: float) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import itertools
 
 from ..logic import Counts, KnowledgeBase
 from .variables import Rows, Variables, integer_rows, refuse_repeats, signature_of
@@ -26,13 +27,17 @@ def clauses(
         name: The name of the rule.
     """
     rows = integer_rows(clauses, "clauses")
-    largest = max((abs(literal) for row in rows for literal in row), default=1)
+    largest = max(map(abs, itertools.chain.from_iterable(rows)), default=1)
     signature = signature_of(
         predicate, [[max(largest - 1, 0)] if variables is None else []], variables
     )
     # A repeated literal would count twice, and one beside its negation makes the clause true.
-    distinct = [dict.fromkeys(row) for row in rows]
-    binding = [list(row) for row in distinct if not any(x and -x in row for x in row)]
+    binding = [
+        row if is_plain else list(dict.fromkeys(row))
+        for row in rows
+        if (is_plain := len(set(map(abs, row))) == len(row))
+        or set(row).isdisjoint(-x for x in row if x)
+    ]
     return KnowledgeBase({name: Counts(signature, binding, at_least=1)})
 
 

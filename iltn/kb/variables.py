@@ -20,7 +20,7 @@ MOST_ATOMS = 1 << 26
 def integer_rows(rows: Rows, what: str) -> list[list[int]]:
     try:
         listed = rows.tolist() if isinstance(rows, Tensor) else rows
-        return [[operator.index(entry) for entry in row] for row in listed]
+        return [list(map(operator.index, row)) for row in listed]
     except TypeError as error:
         raise TypeError(
             f"{what} must be lists of integers, like [[0, 1], [1, 2]]: {error}"

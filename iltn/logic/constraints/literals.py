@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -72,3 +73,12 @@ def run_starts(lengths: Indices) -> Indices:
     """Where each of some consecutive runs starts."""
     starts: Indices = np.cumsum(lengths) - lengths
     return starts
+
+
+def index_of_true(truths: Tensor) -> Tensor:
+    """The value of each one-of variable, from Booleans ``[B, ..., values]``."""
+    dtype = torch.uint8 if truths.shape[-1] <= 256 else torch.int32
+    values = torch.arange(truths.shape[-1], device=truths.device).to(dtype)
+    # The batch is usually last in memory, and torch is ten times quicker when told so.
+    by_value = truths.movedim(0, -1).to(dtype) * values[:, None]
+    return by_value.amax(-2).long().movedim(-1, 0)
