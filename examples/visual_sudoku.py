@@ -74,7 +74,7 @@ def learn_step(
     """A reasoner that has learned to get from ``logits [grids, 9, 9, 9]`` to the blank cells."""
     reasoner = iltn.Reasoner(rules, refine=iltn.LearnedRefine()).eval()
     answers = blanks.masked_fill(blanks < 0, -100)
-    iltn.learn.fit_reasoner(reasoner, logits, answers, updates=updates, seed=seed)
+    iltn.learn.fit_reasoner(reasoner, logits, answers, updates=updates, batch_size=8, seed=seed)
     return reasoner
 
 

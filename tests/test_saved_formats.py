@@ -1,7 +1,7 @@
 """What users save must keep opening. Add to these samples; never edit one without a migration.
 
 Release 0.1 wrote everything in saved/0.1 after a short training run: each `state_dict`, each
-`str(kb)`, and in outputs.json what it computed from them.
+`str(kb)`, and in outputs.json what it computed from them. Release 0.2.0 wrote saved/0.2.
 """
 
 import json
@@ -87,3 +87,11 @@ def test_the_halting_head_of_0_1_says_the_same_about_the_same_beliefs(sudoku):
     probe = iltn.Reasoner(sudoku.kb, refine=Sharpen(), commit=iltn.Commit(mix=0), halt=sudoku.halt)
     trace = probe.eval()(torch.tensor(expected["logits"]), steps=1)
     assert_close(trace.halt_logits, expected["halt_logits"])
+
+
+def test_a_learned_stage_without_row_memory_computes_what_it_did():
+    saved = torch.load(SAVED.parent / "0.2" / "learned_refine.pt")
+    kb = iltn.kb.latin_square(3) + iltn.parse("~value(0, 0, 0) | value(1, 1, 1)")
+    reasoner = iltn.Reasoner(kb, refine=iltn.LearnedRefine(width=2, patience=None)).eval()
+    reasoner.refine.load_state_dict(saved["stage"])
+    torch.testing.assert_close(reasoner(saved["logits"], 4).logits[-1], saved["after"])

@@ -31,7 +31,7 @@ def training_set(options: argparse.Namespace) -> tuple[Task, Tensor]:
         if answers.shape[1:] != (9, 9) or task.given:
             raise ValueError("--harden needs 9x9 Sudoku")
         task = tasks.sudoku(minimal_sudokus(answers, rng))
-    return (tasks.with_hints(task, answers, rng) if answers.dtype == torch.bool else task), answers
+    return task, answers
 
 
 def evaluate(reasoner: iltn.Reasoner, task: Task, steps: int) -> tuple[float, float, float]:
@@ -56,7 +56,7 @@ def parser() -> argparse.ArgumentParser:
     add("--test-size", type=positive, help="default: 200 generated, or all from a file")
     add("--seconds", type=float, default=600, help="the most that training may take")
     add("--updates", type=positive, default=500, help="the length of training, if time allows")
-    add("--batch-size", type=positive, default=8)
+    add("--batch-size", type=positive, default=16)
     add("--steps", type=positive, nargs="+", default=[1024], help="a test run for each")
     add(
         "--halting",

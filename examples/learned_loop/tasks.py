@@ -90,19 +90,6 @@ def generate(kind: str, count: int, rng: random.Random) -> tuple[Task, Tensor]:
     return _formulas(formulas), torch.stack(truths)
 
 
-def with_hints(task: Task, answers: Tensor, rng: random.Random) -> Task:
-    """Give away up to a tenth of each formula's answer.
-
-    Where many answers are valid, the stage cannot know which one it is shown. With hints it learns
-    what follows once a few choices have been made.
-    """
-    generator = torch.Generator().manual_seed(rng.getrandbits(63))
-    share = torch.rand(len(answers), 1, generator=generator) / 10
-    shown = torch.rand(answers.shape, generator=generator) < share
-    hints = torch.where(answers, torch.inf, -torch.inf)
-    return Task(task.rules, torch.where(shown, hints, task.logits), task.given)
-
-
 def _one_size(sizes: list[int]) -> int:
     if len(set(sizes)) != 1:
         raise ValueError(f"expected puzzles of one size, got sizes {sorted(set(sizes))}")

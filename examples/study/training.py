@@ -64,7 +64,9 @@ def fit_stage(
         seed_torch(seed, "practice")
         with torch.no_grad():
             problems = model.practice(puzzles)
-        iltn.learn.fit_reasoner(reasoner, *problems, seconds=1e6, updates=updates, seed=seed)
+        iltn.learn.fit_reasoner(
+            reasoner, *problems, seconds=1e6, updates=updates, batch_size=8, seed=seed
+        )
         with atomically(checkpoint) as path:
             torch.save(reasoner.state_dict(), path)
     reasoner.load_state_dict(torch.load(checkpoint, weights_only=True))

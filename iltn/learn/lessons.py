@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,6 +22,8 @@ from ..reasoner.runs import Run
 _MOST_DRAWN = 256
 #: The share of examples that start from noise, as they do after a restart.
 _RESTARTED = 0.7
+#: An example with no evidence is shown up to this share of its answer.
+_MOST_HINTED = 0.2
 
 
 class Cohort(NamedTuple):
@@ -42,6 +45,7 @@ class Lessons:
     """Draws cohorts of the examples that unit propagation leaves unfinished.
 
     If hardly any is left, propagation is withheld, so that the stage must do that work itself.
+    Examples without evidence get hints: nothing else tells their answer from other valid ones.
 
     Args:
         answers: Each predicate's targets, ``[N, ...]``.
@@ -59,6 +63,10 @@ class Lessons:
         self._run, self._batch, self._answers = run, batch, answers
         self._size, self._generator = size, generator
         self.propagates, self._drawn, self._taught = True, 0, 0
+        #: Whether examples have been seen to need ground programs of their own.
+        self._apart = False
+        #: Whether all logits are zero.
+        self.blank = not any(bool(logits.any()) for logits in batch.tensors.values())
 
     @property
     def share(self) -> float:
@@ -71,6 +79,8 @@ class Lessons:
         wanted = min(self._size * (self._drawn + 1) // (self._taught + 1), _MOST_DRAWN)
         order = torch.randperm(batch.size, generator=generator, device="cpu").to(batch.device)
         drawn = order[: max(wanted, self._size)]
+        if self._apart and self.blank:  # Copies share a program, and differ in their hints.
+            drawn = order[:1].repeat((self._size + 1) // 2)
         with torch.no_grad():
             cohorts = [cohort for cohort in self._unfinished(drawn) if len(cohort.samples)]
         self._drawn += len(drawn)
@@ -98,13 +108,31 @@ class Lessons:
             done = done | problem.obeyed_by(cohort.beliefs)
         return cohort.select((~done).nonzero()[:, 0])
 
+    def _hinted(self, start: Tensor, drawn: Tensor) -> Tensor:
+        """The logits, with some of each example's variables fixed at their answers."""
+        atoms, device = self._batch.atoms, start.device
+        most = _MOST_HINTED * torch.rand(len(drawn), 1, generator=self._generator, device="cpu")
+        tables = atoms.unpack(start)
+        for name, answers in self._answers.items():
+            logits, answers = tables[name], answers[drawn]
+            luck = torch.rand(answers.flatten(1).shape, generator=self._generator, device="cpu")
+            shown = (luck < most).view(answers.shape).to(device) & (answers >= 0)
+            if answers.dim() < logits.dim():
+                others = answers[..., None] != torch.arange(logits.shape[-1], device=device)
+                tables[name] = logits.masked_fill(shown[..., None] & others, -math.inf)
+            else:
+                tables[name] = torch.where(shown, (answers.to(logits) - 0.5).sign() / 0, logits)
+        return atoms.normalise(atoms.pack(tables))
+
     def _unfinished(self, drawn: Tensor) -> Iterator[Cohort]:
         batch, run, generator, first = self._batch, self._run, self._generator, 0
         start = batch.atoms.normalise(batch.atoms.sanitise(batch.logits(drawn))[0])
+        start = self._hinted(start, drawn) if self.blank and self.propagates else start
         grounded = run.grounder.ground(batch.atoms, batch.given.select(drawn), start)
         for beliefs, problem in run.parts(start, Problem(run.grounder.kb, grounded)):
             own, samples = problem.grounded, drawn[first : first + beliefs.shape[1]]
             first += len(samples)
+            self._apart |= len(samples) < len(drawn)
             if self.propagates and not isinstance(problem, PropagatedProblem):
                 assignment = own.kernels.propagator.start(beliefs, own.truths)
                 own.kernels.propagator.propagate_fully(assignment, own.instances)

@@ -15,7 +15,7 @@ from ..ground.batch import Batch, Beliefs
 from ..ground.givens import Given
 from ..ground.grounder import Grounder
 from ..logic.devices import tensor_on
-from ..reasoner import Reasoner, Trace, halting_loss, trace_loss
+from ..reasoner import Problem, Reasoner, Trace, halting_loss, trace_loss
 from ..reasoner.losses import Targets
 from ..reasoner.runs import Run
 from .lessons import Cohort, Lessons
@@ -25,6 +25,10 @@ from .progress import progress_bar
 _STEPS = 8
 #: Successive updates come from this many cohorts in turn, so that they see examples of every age.
 _COHORTS = 3
+#: The weight of broken clauses against wrong values, for examples without evidence.
+_CLAUSE_WEIGHT = 3.0
+#: Muon's learning rate is this many times AdamW's.
+_MUON_RATE = 4.0
 
 
 class Training(NamedTuple):
@@ -50,7 +54,7 @@ def fit_reasoner(
     *,
     seconds: float = 600.0,
     updates: int | None = None,
-    batch_size: int = 8,
+    batch_size: int = 16,
     horizon: int = 48,
     learning_rate: float = 0.005,
     seed: int = 0,
@@ -70,7 +74,7 @@ def fit_reasoner(
         updates: Stop after so many, if time allows. The same seed then gives the same weights.
         batch_size: About how many examples make an update.
         horizon: After how many steps an attempt is given up.
-        learning_rate: AdamW's, at its peak.
+        learning_rate: AdamW's, at its peak. The step's matrices use Muon, at four times that.
         seed: Of the order of the examples, and of the noise.
         progress: Whether to show a progress bar on stderr.
     """
@@ -94,7 +98,7 @@ def fit_reasoner(
     generator = torch.Generator().manual_seed(seed)
     lessons = Lessons(run, batch, _by_example(batch, answers), batch_size, generator)
     trainer = _Trainer(run, lessons, batch_size, horizon, seed, batch.device)
-    optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.99))
+    optimisers = _optimisers(parameters, reasoner.refine)
 
     done, longest, modes = 0, 0.0, [module.training for module in stages.modules()]
     stages.train()
@@ -105,11 +109,12 @@ def fit_reasoner(
                 bar.set_postfix(solved=f"{trainer.solved:.0%}", refresh=False)
                 bar.update((done if updates else spent) - bar.n)
                 rise, fall = 0.1 + share / 0.02, (1 - share) / 0.6
-                optimiser.param_groups[0]["lr"] = learning_rate * min(rise, 1, fall)
                 if trainer.accumulate(parameters):
                     torch.nn.utils.clip_grad_norm_(parameters, 1.0, error_if_nonfinite=True)
-                    optimiser.step()
-                    optimiser.zero_grad()
+                    for optimiser, rate in optimisers:
+                        optimiser.param_groups[0]["lr"] = rate * learning_rate * min(rise, 1, fall)
+                        optimiser.step()
+                        optimiser.zero_grad()
                     done += 1
                 # Stop while a slow round would still fit. The first ones are not typical.
                 longest = max(time.perf_counter() - began - spent, 0.9 * longest) * (done > 1)
@@ -118,6 +123,20 @@ def fit_reasoner(
             module.training = mode
     spent = time.perf_counter() - began
     return Training(done, spent, lessons.share, trainer.solved, lessons.propagates)
+
+
+def _optimisers(
+    parameters: list[torch.nn.Parameter], refine: torch.nn.Module
+) -> list[tuple[torch.optim.Optimizer, float]]:
+    """Each with its multiple of the learning rate. With AdamW alone, the stage often never learns
+    to choose between symmetric answers."""
+    matrices = {id(p) for p in refine.parameters() if p.dim() == 2 and min(p.shape) > 1}
+    optimisers: list[tuple[torch.optim.Optimizer, float]] = []
+    if own := [p for p in parameters if id(p) in matrices]:
+        optimisers.append((torch.optim.Muon(own, weight_decay=0.01, momentum=0.9), _MUON_RATE))
+    if own := [p for p in parameters if id(p) not in matrices]:
+        optimisers.append((torch.optim.AdamW(own, betas=(0.9, 0.99)), 1.0))
+    return optimisers
 
 
 class _Trainer:
@@ -158,6 +177,8 @@ class _Trainer:
         targets = self._lessons.targets(cohort)
         # The head has weights of its own. Its loss is small so as not to set off the clipping.
         loss = trace_loss(trace, targets) / _STEPS + halting_loss(trace, targets) / 100
+        if self._lessons.blank:
+            loss = loss + _CLAUSE_WEIGHT * _clause_loss(history, problem)
 
         left = self._lessons.unfinished(
             Cohort(cohort.samples, history[-1], problem, cohort.age + _STEPS)
@@ -168,6 +189,23 @@ class _Trainer:
         elif len(left.samples):
             self._waiting.append(left)
         return loss * len(cohort.samples)
+
+
+def _clause_loss(history: list[Tensor], problem: Problem) -> Tensor:
+    """The negative log-probability of the hard clauses without gates, for one step and atom.
+
+    Where many answers are valid, cross-entropy with one of them is least for beliefs that favour
+    none. This is least for beliefs that settle on any.
+    """
+    given = problem.grounded.truths.detach().repeat(1, len(history))
+    truths = torch.cat([problem.truths(torch.cat(history, 1)), given])
+    fails, loss = torch.stack([1 - truths, truths], 1).flatten(0, 1), truths.new_zeros(())
+    for table in problem.program.tables:
+        if table.is_hard and table.is_clauses:
+            rows = table.literals[(table.literals < len(fails)).all(1)]
+            literals = torch.from_numpy(rows).to(fails.device).long()
+            loss = loss - (1.01 - fails[literals].prod(1)).log().sum()
+    return loss / (problem.atoms.count * truths.shape[1])
 
 
 def _by_example(batch: Batch, answers: Targets) -> dict[str, Tensor]:

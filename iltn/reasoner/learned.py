@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, pad, silu
@@ -16,6 +18,8 @@ from .problem import Problem
 _LARGEST_LOGIT = 12.0
 #: How many numbers describe an atom's belief.
 _FEATURES = 4
+#: The weight in a row's sum of a number that belief does not weigh.
+_EVEN_WEIGHT = 0.3
 
 
 class LearnedRefine(nn.Module):
@@ -27,11 +31,11 @@ class LearnedRefine(nn.Module):
     >>> bool(reasoner.decode(trace.logits[-1])[1])
     True
 
-    Each undecided atom keeps a vector. A ground constraint sums those of its literals, weighted by
-    belief, and answers them all. An atom's next logit is the mean of its last one and its
-    evidence, plus the rules' fixed messages, plus a learned term, which starts as zero. Nothing
-    tells the network a position or a size, so one stage serves any rules. Plug-ins with their own
-    algorithm reach it through their messages. :func:`iltn.learn.fit_reasoner` trains it.
+    Each undecided atom keeps a vector, and each ground constraint a shorter one. A constraint sums
+    the vectors of its literals, and answers them all. An atom's next logit is the mean of its last
+    one and its evidence, plus the rules' fixed messages, plus a learned term, which starts as zero.
+    Nothing tells the network a position or a size, so one stage serves any rules. Plug-ins with
+    their own algorithm reach it through their messages. :func:`iltn.learn.fit_reasoner` trains it.
 
     Args:
         width: The length of an atom's vector.
@@ -67,8 +71,9 @@ class LearnedRefine(nn.Module):
         They forget all but what propagation has proved.
         """
         evidence = problem.memory.setdefault("evidence", logits)
-        if "state" in problem.memory:
-            problem.memory["state"] = problem.memory["state"] * ~stuck
+        for key in ("state", *KINDS):
+            if key in problem.memory:
+                problem.memory[key] = problem.memory[key] * ~stuck
         return problem.normalise(torch.where(stuck & logits.isfinite(), evidence + noise, logits))
 
     def _think(
@@ -101,7 +106,10 @@ class LearnedRefine(nn.Module):
         heard = torch.zeros_like(state)
         for kind, rows in own.kernels.graph.items():
             force = rows.force(own.truths.to(logits.dtype), own.costs.to(logits.dtype))
-            heard = heard + self.rows[kind](state, truths, nodes, rows, force)
+            told, problem.memory[kind] = self.rows[kind](
+                state, truths, nodes, rows, force, problem.memory.get(kind)
+            )
+            heard = heard + told
         hidden = silu(
             _standardised(self.hidden(torch.cat([state, heard, nodes.take(features)], -1)))
         )
@@ -117,25 +125,48 @@ class _RowNetwork(nn.Module):
         super().__init__()
         self.hidden, self.answer = _Linear(width + 2, 2 * width), _Linear(2 * width, width)
         self.to_negated, self.from_negated = _Linear(width, width, False), _Linear(width, width)
+        kept = (width + 1) // 2
+        self.recall, self.remember = _Linear(kept, 2 * width, False), _Linear(2 * width, 2 * kept)
+        # Half of the numbers are weighted by belief. By the others, doubted literals are heard too.
+        self.evenness = nn.Parameter((torch.arange(width) >= kept).float())
         self._averages = averages
         nn.init.zeros_(self.answer.weight)
         nn.init.zeros_(self.answer.bias)
+        self.register_load_state_dict_pre_hook(_without_memory)  # type: ignore[no-untyped-call]
 
     def forward(
-        self, state: Tensor, truths: Tensor, nodes: _Subset, rows: Rows, force: Tensor | None
-    ) -> Tensor:
+        self,
+        state: Tensor,
+        truths: Tensor,
+        nodes: _Subset,
+        rows: Rows,
+        force: Tensor | None,
+        memory: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """What each of the ``nodes`` hears, and the rows' next ``memory [rows, numbers, B]``."""
         positive, *negative = rows.sides
-        weights = nodes.take(truths[..., None])
-        total = _along(positive, nodes.put(state * weights))
+        beliefs, evenness = nodes.take(truths[..., None]), self.evenness.to(state.dtype)
+
+        def weighted(vectors: Tensor, beliefs: Tensor) -> Tensor:
+            return nodes.put(
+                vectors * torch.addcmul(_EVEN_WEIGHT * evenness, beliefs, 1 - evenness)
+            )
+
+        total = _along(positive, weighted(state, beliefs))
         count, undecided = positive(truths), positive(nodes.chosen)
         for side in negative:
-            total = total + _along(side, nodes.put(self.from_negated(state) * (1 - weights)))
+            total = total + _along(side, weighted(self.from_negated(state), 1 - beliefs))
             count, undecided = count + side(1 - truths), undecided + side(nodes.chosen)
 
         live = _Subset(undecided if force is None else undecided * force.detach())
         slack = live.take(count[..., None] - rows.bounds).clamp(-3, 3)
-        hidden = self.hidden(torch.cat([live.take(total), slack], -1))
-        answers = self.answer(silu(_standardised(hidden)))
+        kept = slack.new_zeros(len(slack), self.recall.in_features)
+        kept = kept if memory is None else live.take(memory.mT)
+        hidden = self.hidden(torch.cat([live.take(total), slack], -1)) + self.recall(kept)
+        hidden = silu(_standardised(hidden))
+        proposal, gate = self.remember(hidden).chunk(2, -1)
+        memory = live.put(kept.lerp(2 * proposal.tanh(), (gate - 1).sigmoid())).mT
+        answers = self.answer(hidden)
         answers = live.put(answers if force is None else answers * live.take(force[..., None]))
 
         heard = nodes.take(_along(positive.T, answers))
@@ -143,7 +174,15 @@ class _RowNetwork(nn.Module):
             heard = heard + self.to_negated(nodes.take(_along(side.T, answers)))
         degree = rows.degree(force).to(truths.dtype).clamp(min=1)
         scale = 2 / degree if self._averages else degree.rsqrt()
-        return heard * nodes.take(scale.expand_as(truths)[..., None])
+        return heard * nodes.take(scale.expand_as(truths)[..., None]), memory
+
+
+def _without_memory(network: nn.Module, saved: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Release 0.2.0 saved rows that remember nothing and weigh all by belief. Zeros do the same."""
+    if f"{prefix}answer.weight" in saved and f"{prefix}evenness" not in saved:
+        for name, parameter in network.named_parameters():
+            if name.startswith(("recall", "remember", "evenness")):
+                saved[prefix + name] = saved[f"{prefix}answer.weight"].new_zeros(parameter.shape)
 
 
 class _Subset:

@@ -30,7 +30,8 @@ class Seeking:
 
     Beliefs are sharpened more and more, since where several answers are valid, the right beliefs
     favour none of them. Each attempt but the first has noise of its own, and is pushed away from
-    what it has lately believed, or it would end where the last one did.
+    what it has lately believed, or it would end where the last one did. Every second attempt has
+    the noise alone: a stage that has learned to settle on an answer is only hindered by the rest.
     """
 
     refine: Refiner
@@ -48,11 +49,14 @@ class Seeking:
         # With hard rules alone, a sample that is still running has no valid answer.
         stuck = torch.ones_like(beliefs[0], dtype=torch.bool)
         stuck = ~problem.obeyed_by(beliefs) if problem.kb.costs else stuck
-        moved = beliefs * (1 + (_GREATEST_GAIN - 1) * min(progress, 1))
+        force = 1 - self.attempt % 2
+        moved = beliefs * (1 + force * (_GREATEST_GAIN - 1) * min(progress, 1))
         if self.attempt:
             # One draw serves all samples, so that a sample's place in the batch does not matter.
             rng = np.random.default_rng(self.attempt)
-            tabu = _GREATEST_TABU * rng.random() ** 2  # Some rules need much, and most little.
+            tabu = (
+                force * _GREATEST_TABU * rng.random() ** 2
+            )  # Some rules need much, and most little.
             noise = torch.from_numpy(rng.standard_normal((len(beliefs), 1), np.float32)).to(beliefs)
             if not self.age:
                 start = (beliefs / 2).clamp(-_KEPT, _KEPT) + _FIRST_NOISE * noise

@@ -57,19 +57,31 @@ class Run:
         self, start: Tensor, problem: Problem, only: int | None = None, long: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Each sample runs until it halts. With ``only``, it ends there, and keeps no other."""
-        results, count = [], self.steps if only is None else only + 1
+        count = self.steps if only is None else only + 1
         plan, drop = self._plan(self._patience)[:count], long or looking_is_free(start)
         wave = (_WAVE_CPU if start.is_cpu else _WAVE_DEVICE) // len(start) + 1 if long else None
-        for beliefs, own in self.parts(start, problem, wave):
-            history: deque[Tensor] = deque(maxlen=count if only is None else 1)
-            halts = []
-            for after, halting in iterate(plan, self._halting, beliefs, own, drop):
-                history.append(after)
-                halts.append(halting)
-            idle = count - len(halts)
-            history.extend([history[-1]] * idle)
-            results.append((torch.stack(list(history)), torch.stack(halts + halts[-1:] * idle)))
-        return _joined(results)
+
+        def run(plan: list[Step], start: Tensor, problem: Problem) -> tuple[Tensor, Tensor]:
+            results = []
+            for beliefs, own in self.parts(start, problem, wave):
+                history: deque[Tensor] = deque(maxlen=count if only is None else 1)
+                halts = []
+                for after, halting in iterate(plan, self._halting, beliefs, own, drop):
+                    history.append(after)
+                    halts.append(halting)
+                idle = count - len(halts)
+                history.extend([history[-1]] * idle)
+                results.append((torch.stack([*history]), torch.stack(halts + halts[-1:] * idle)))
+            return _joined(results)
+
+        if not (wave and self._patience and start.shape[1] > wave and count > 8 * self._patience):
+            return run(plan, start, problem)
+        # Few samples of a wave outlast the first attempt, so those of all waves go again together.
+        history, halts = run(plan[: self._patience], start, problem)
+        if not len(left := (halts[-1] <= 0).nonzero()[:, 0]):
+            return history, halts
+        rest = run(plan, start.index_select(1, left), problem.select(left))
+        return history.index_copy(-1, left, rest[0]), halts.index_copy(-1, left, rest[1])
 
     def unrolled(
         self, beliefs: Tensor, problem: Problem, generator: torch.Generator | None

@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import iltn
 from examples.puzzles.generate import latin_squares, sudokus
-from iltn.learn import fit_reasoner
+from iltn.learn import fit_reasoner, stages
 from iltn.reasoner import runs
 from tests.oracles import blanked, clue_logits, random_sudokus
 from tests.reasoner.stages import learned
@@ -37,9 +37,9 @@ def test_a_sample_gets_what_it_would_alone_whatever_the_facts_of_others(rules, t
 def test_a_long_run_in_waves_equals_one_in_one_piece(monkeypatch):
     reasoner = learned(iltn.kb.sudoku(4), patience=8).double().eval()
     logits = torch.randn(40, 4, 4, 4, dtype=torch.float64)
-    whole = reasoner({"value": logits}, steps=60)
+    whole = reasoner({"value": logits}, steps=70)
     monkeypatch.setattr(runs, "_WAVE_CPU", 1000)
-    waves = reasoner({"value": logits}, steps=60)
+    waves = reasoner({"value": logits}, steps=70)
     assert_close(waves.logits["value"][-1], whole.logits["value"][-1])
     assert waves.steps.equal(whole.steps)
 
@@ -182,6 +182,39 @@ def test_fitting_takes_facts_for_each_example(rules, stage):
     fit_reasoner(reasoner, {"s": logits}, {"s": answers}, given, updates=2, batch_size=4)
     assert not all(map(torch.equal, before, reasoner.refine.parameters()))
     assert logits.grad is None
+
+
+def test_blank_examples_get_hints_that_agree_with_their_answers():
+    kb = iltn.kb.latin_square(5) + iltn.parse("forall x: flag(x) | ~flag(0)")
+    logits = {"value": torch.zeros(30, 5, 5, 5), "flag": torch.zeros(30, 20)}
+    noise = {name: torch.randn(own.shape) for name, own in logits.items()}
+    answers = iltn.Reasoner(kb).solve(noise).assignment
+    answers["flag"] = answers["flag"].long().index_fill(1, torch.tensor([7]), -100)
+    seen = []
+
+    class Watching(iltn.Refine):
+        def forward(self, logits, problem):
+            if not problem.memory:
+                seen.append(problem.atoms.unpack(logits.detach()))
+            return super().forward(logits, problem)
+
+    # With one example, whatever is decided at the first step can be compared with its answer.
+    first = [{name: own[:1] for name, own in one.items()} for one in (logits, answers)]
+    fit_reasoner(iltn.Reasoner(kb, refine=Watching()), *first, updates=12, horizon=8)
+    values, flags = (torch.cat([one[name] for one in seen]) for name in logits)
+    assert values.isinf().any() and flags.isinf().any()
+    right = answers["value"][0].expand(len(values), 5, 5)[..., None]
+    assert values.gather(-1, right).isfinite().all()
+    known = flags.isinf() & (answers["flag"][0] >= 0)
+    assert ((flags > 0) == (answers["flag"][0] == 1))[known].all()
+
+
+def test_the_clause_loss_is_that_of_independent_atoms():
+    reasoner = iltn.Reasoner(iltn.parse("s(0) | ~s(1)\nforall x: f(x) -> s(x)"))
+    logits, facts = torch.tensor([[0.3, -1.0], [2.0, 0.5]]), torch.eye(2)
+    problem, (a, b) = reasoner.ground(logits, {"f": facts}), logits.sigmoid().T
+    fails = torch.stack([(1 - a) * b, facts[:, 0] * (1 - a), facts[:, 1] * (1 - b)])
+    assert_close(stages._clause_loss([logits.T] * 3, problem), -(1.01 - fails).log().sum() / 4)
 
 
 def test_bad_examples_are_named(squares):
