@@ -19,6 +19,8 @@ from .solution import Floats
 from .waiting import Requests, wait_for
 
 _MOST = 2**31 - 1
+# A table with this many rows for each atom is mostly slack, so its rows wait until they are broken.
+_ROWS_AN_ATOM, _BROKEN = 4, 1e-7
 # Its defaults suit general programs. On clauses and counts, cuts, restarts and strong branching
 # cost several times what they save.
 _LEAN = {
@@ -44,15 +46,17 @@ class Highs:
 
         self._highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
         self._columns, self.bound = np.arange(size, dtype=np.int32), -math.inf
-        self._tables, self._stopped = tables, threading.Event()
+        self._stopped = threading.Event()
+        self._tables: list[CountTable] = []
+        self._waiting = [table for table in tables if len(table) > _ROWS_AN_ATOM * size]
         self._set(output_flag=False, threads=1, mip_rel_gap=0.0, **_LEAN)
         self._highs.addVars(size, np.zeros(size), np.ones(size))
         self._highs.changeColsIntegrality(size, self._columns, np.ones(size, dtype=np.uint8))
-        for table in tables:
-            self._highs.addRows(len(table), *_linear(table))
+        self._add([table for table in tables if len(table) <= _ROWS_AN_ATOM * size])
 
     def require(self, weights: Floats, at_least: float) -> None:
         """Add a row with a weight for each atom."""
+        self._add_waiting()
         atoms = np.flatnonzero(weights)
         self._highs.addRow(at_least, math.inf, len(atoms), atoms, weights[atoms])
 
@@ -62,11 +66,12 @@ class Highs:
         self._highs.changeColsCost(len(costs), self._columns, costs)
         self._highs.changeColsBounds(len(costs), self._columns, objective.lower, objective.upper)
         self.bound = -math.inf
-        if self._run(self._highs.cbSimplexInterrupt, Requests()) != "kOptimal":
-            return None
-        values = np.array(self._highs.getSolution().col_value)
-        self.bound = math.fsum(costs * values)
-        return values
+        while self._run(self._highs.cbSimplexInterrupt, Requests()) == "kOptimal":
+            values = np.array(self._highs.getSolution().col_value)
+            self.bound = math.fsum(costs * values)
+            if not self._add_broken(values):
+                return values
+        return None
 
     def face(self, values: Floats, slack: float) -> list[CountTable]:
         """What any answer within ``slack`` of the relaxation obeys, by complementary slackness:
@@ -103,6 +108,7 @@ class Highs:
         highs, requests = self._highs, Requests()
         limits = {"mip_max_nodes": min(nodes, _MOST), "mip_max_stall_nodes": min(patience, _MOST)}
         self._set(solve_relaxation=False, mip_abs_gap=gap, **limits)
+        self._add_waiting()
         highs.clearSolver()
         if start is not None:
             highs.setSolution(len(start), self._columns, start.astype(float))
@@ -113,6 +119,26 @@ class Highs:
             if highs.getSolution().value_valid:
                 found(np.array(highs.getSolution().col_value) > 0.5, True)
         return max(int(highs.getInfo().mip_node_count), 1)
+
+    def _add(self, tables: Sequence[CountTable]) -> None:
+        self._tables += tables
+        for table in tables:
+            self._highs.addRows(len(table), *_linear(table))
+
+    def _add_waiting(self) -> None:
+        self._add([table for table in self._waiting if len(table)])
+        self._waiting = []
+
+    def _add_broken(self, values: Floats) -> bool:
+        """Add the waiting rows that these fractions break, and say whether there were any."""
+        truths, before = np.stack([values, 1 - values], 1).ravel(), len(self._tables)
+        for place, table in enumerate(self._waiting):
+            counts, bounds = truths[table.literals].sum(1), (table.at_least, table.at_most)
+            broken = (counts < table.at_least - _BROKEN) | (counts > table.most + _BROKEN)
+            if broken.any():
+                self._add([CountTable("", table.literals[broken], *bounds)])
+                self._waiting[place] = CountTable("", table.literals[~broken], *bounds)
+        return len(self._tables) > before
 
     def _run(self, interrupts: Any, requests: Requests) -> str:
         highs = self._highs

@@ -20,7 +20,7 @@ from ..logic.constraints.literals import Literals, Mask
 from .branching import Brancher, Guide
 from .effort import HAND_OVER, Effort
 from .highs import Highs
-from .objective import Objective, prove_best
+from .objective import Objective, is_sole_best, prove_best
 from .sat import Sat
 from .solution import Floats, Outcomes, Way
 from .tree import Limits, Search
@@ -132,9 +132,14 @@ class Round:
             outcome.gap[:], outcome.way[:] = 0, Way.HIGHS
         outcome.settled[:] |= outcome.gap == 0
 
+    def run_without_ties(self) -> None:
+        """Settle it only if a relaxation shows that any other way would settle it alike."""
+        if is_sole_best(self._objective, self, self._atoms):
+            self._outcome.settled[:], self._outcome.gap[:] = True, 0
+
     def minimise(self, objective: Objective, costs: Floats, gap: float) -> None:
         """Try to bring the best answer within ``gap`` of the least cost."""
-        values = self._relax(objective, costs)
+        values = self.relax(objective, costs)
         # Many optima are equal where costs are whole numbers, and SAT is quick to find one of them.
         for slack in (_DUAL, gap)[: 1 + (gap > _DUAL)]:
             if values is not None and self.gap(costs) > gap and self._steps_left > 0:
@@ -203,7 +208,7 @@ class Round:
             if all(table.is_clauses for table in self._tables) or self._steps_left <= 0:
                 continue
             if self._highs is None:
-                self._relax(objective, np.zeros(self._counts.size))
+                self.relax(objective, np.zeros(self._counts.size))
             elif turn >= _LONG_TURN - 1:
                 self._branch(gap, min(conflicts // _CONFLICTS_A_NODE, self._steps_left))
 
@@ -236,7 +241,7 @@ class Round:
             for (low, _), rows in kinds.items()
         ]
 
-    def _relax(self, objective: Objective, costs: Floats) -> Floats | None:
+    def relax(self, objective: Objective, costs: Floats) -> Floats | None:
         self._highs = self._highs or Highs(self._tables, self._counts.size)
         values = self._highs.relax(objective, costs)
         self._outcome.steps[:] += 1

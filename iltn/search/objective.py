@@ -82,10 +82,10 @@ def prove_best(objective: Objective, solver: Round) -> bool:
         costs, scores = objective.costs()
         if not costs.any():
             return solver.best is not None
-        shift = math.frexp(_GREATEST)[1] - math.frexp(abs(costs).max())[1]
+        shift = _shift(costs)
         costs, scores = np.ldexp(costs, shift), np.ldexp(scores, shift)
         sizes, step = abs(costs), _common_divisor(scores)
-        tolerance = _TOLERANCE + 1e-15 * sizes.sum()
+        tolerance = _tolerance(costs)
         enough = max(step - 4 * tolerance, tolerance)
         try:
             solver.minimise(objective, costs, enough)
@@ -118,6 +118,30 @@ def prove_best(objective: Objective, solver: Round) -> bool:
             if solver.gap(nudged) > nudge / 2:
                 return False
             objective.fix(decided, state)
+
+
+def is_sole_best(objective: Objective, solver: Round, atoms: int) -> bool:
+    """Whether the relaxation alone gives an answer, and shows all that differ in the first so many
+    atoms to be worse: it stays the best when its own choices cost a little more."""
+    costs = objective.costs()[0]
+    if 2 * np.count_nonzero(costs[:atoms]) < atoms:  # Atoms without evidence invite ties.
+        return False
+    costs = np.ldexp(costs, _shift(costs))
+    solver.relax(objective, costs)
+    if (state := solver.best) is None:
+        return False
+    nudge = 16 * _tolerance(costs)
+    costs[:atoms] += nudge * (2.0 * state[:atoms] - 1)
+    solver.relax(objective, costs)
+    return solver.best is state and solver.gap(costs) < nudge / 2
+
+
+def _shift(costs: Floats) -> int:
+    return math.frexp(_GREATEST)[1] - math.frexp(abs(costs).max())[1]
+
+
+def _tolerance(costs: Floats) -> float:
+    return float(_TOLERANCE + 1e-15 * abs(costs).sum())
 
 
 def _common_divisor(scores: Floats) -> float:

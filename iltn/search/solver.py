@@ -26,7 +26,7 @@ from .answers import Answers, decided
 from .branching import Brancher, Guide
 from .effort import Effort
 from .lazy import mended
-from .native import Sample
+from .native import Round, Sample
 from .part import Part
 from .solution import Outcomes, Solution, Way
 from .tree import Limits, Search
@@ -188,12 +188,16 @@ class Solver:
         is_small = variables <= narrow.MOST_VARIABLES
         fits = weighted.any() and (program.given or self._circuits.may_fit(part.grounded))
         tried = np.zeros_like(weighted)
-        if fits:
+        is_few = self._batch.size <= FEW_GROUPS and not (is_deep or program.factors)
+        if fits or (is_few and weighted.any()):
             contested = weighted & (is_deep or is_soft or narrow.is_contested(part))
             # Rules without facts come again in other calls, which repays compiling them.
-            if is_small and (is_deep or is_soft or not self._has_facts):
-                self._by_circuit(part.select(tried := contested))
-            elif contested.sum() > FEW_GROUPS:
+            if is_few and (self._has_facts or not fits):
+                self._by_relaxation(part.select(contested))
+            if fits and is_small and (is_deep or is_soft or not self._has_facts):
+                if rest := self._unsettled(part, tried := contested):
+                    self._by_circuit(rest)
+            elif fits and contested.sum() > FEW_GROUPS:
                 self._by_circuit_without_ties(part.select(contested))
         searched = np.full(len(weighted), not is_deep)
         if not (program.factors or (self._has_facts and self.atoms.count <= MOST_BLANK)):
@@ -202,6 +206,18 @@ class Solver:
             self._search(rest)
         if fits and is_small and (rest := self._unsettled(part, weighted & ~tried)):
             self._by_circuit(rest)
+
+    def _by_relaxation(self, part: Part) -> None:
+        """Search and compiling pay in a batch. For a few samples, a relaxation costs far less."""
+        outcomes = part.blank()
+        for place in range(len(part.samples)):
+            sample = replace(
+                self.sample(part, place), outcome=outcomes.select(slice(place, place + 1))
+            )
+            with at_most(seconds_left() / (4 * len(part.samples))):
+                if not (grounded := sample.ground(True, None)).program.partial:
+                    Round(sample, grounded).run_without_ties()
+        self._accept(part, outcomes)
 
     def _route_by_facts(self, part: Part) -> None:
         """Settle together what has no tie, and give the others the program they would get alone."""
@@ -229,8 +245,6 @@ class Solver:
                 solve(alike._replace(grounded=self.ground(alike.samples, alike.logits)))
 
     def _by_circuit(self, part: Part) -> None:
-        if not len(part.samples):
-            return
         if part.grounded.program.factors:
             part = part._replace(grounded=self.ground(part.samples, part.logits, decompose=True))
         if part.grounded.program.given and len(part.samples) > 1:

@@ -81,6 +81,24 @@ def test_optimal_is_exact_at_any_scale(way, scale, only):
 
 
 @pytest.mark.parametrize("scale", SCALES)
+def test_a_lone_sample_takes_the_relaxation_only_if_that_changes_no_answer(scale):
+    """Transitivity has many rows for each atom, so HiGHS also gets them as they are broken."""
+    logits = SCALES[scale](torch.randn(6, 7, 7, dtype=torch.float64))
+    reasoner = iltn.Reasoner(iltn.parse(ORDER + "forall x where item(x): ~before(x, x)"))
+    given = {"item": torch.ones(7, dtype=torch.bool)}
+    places = torch.tensor(list(itertools.permutations(range(7))))
+    orders = (places[:, :, None] < places[:, None]).flatten(1)
+    together = reasoner.solve(logits, given)
+    alone = [reasoner.solve(own, given) for own in logits]
+    for own, one, answer in zip(logits, alone, together.assignment, strict=True):
+        assert one.optimal
+        assert one.assignment.equal(answer)
+        totals = orders.double() @ own.flatten()
+        assert own[answer].sum() >= totals.max() - 1e-14 * own.abs().sum()
+    assert scale != "tiny" or any(one.way == Way.HIGHS for one in alone)
+
+
+@pytest.mark.parametrize("scale", SCALES)
 def test_viterbi_is_exact_at_any_scale(scale):
     logits = SCALES[scale](torch.randn(8, 5, 3, dtype=torch.float64))
     solution = iltn.Reasoner(iltn.kb.tagging(["O", "B-X", "I-X"])).solve(logits)
