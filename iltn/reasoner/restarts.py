@@ -12,8 +12,9 @@ from .learned import LearnedRefine
 from .loop import Refiner
 from .problem import Problem
 
-#: Logits are multiplied by a gain that rises to this. At 2 it would undo the stage's halving.
-_GREATEST_GAIN = 1.8
+#: Logits are multiplied by a gain that rises to one of these, attempt by attempt in turn. Above 2
+#: it outweighs the stage's halving, and forces a choice among answers that are equally likely.
+_GREATEST_GAINS = (1.8, 1.0, 2.4, 1.0)
 #: The share of the first attempt that passes before its gain rises.
 _UNHURRIED = 0.3
 #: Standard deviations of an attempt's noise: at its start, and at each later step.
@@ -49,14 +50,13 @@ class Seeking:
         # With hard rules alone, a sample that is still running has no valid answer.
         stuck = torch.ones_like(beliefs[0], dtype=torch.bool)
         stuck = ~problem.obeyed_by(beliefs) if problem.kb.costs else stuck
-        force = 1 - self.attempt % 2
-        moved = beliefs * (1 + force * (_GREATEST_GAIN - 1) * min(progress, 1))
+        gain = _GREATEST_GAINS[self.attempt % len(_GREATEST_GAINS)]
+        moved = beliefs * (1 + (gain - 1) * min(progress, 1))
         if self.attempt:
             # One draw serves all samples, so that a sample's place in the batch does not matter.
             rng = np.random.default_rng(self.attempt)
-            tabu = (
-                force * _GREATEST_TABU * rng.random() ** 2
-            )  # Some rules need much, and most little.
+            # Some rules need much of it, and most little.
+            tabu = _GREATEST_TABU * rng.random() ** 2 * (gain > 1)
             noise = torch.from_numpy(rng.standard_normal((len(beliefs), 1), np.float32)).to(beliefs)
             if not self.age:
                 start = (beliefs / 2).clamp(-_KEPT, _KEPT) + _FIRST_NOISE * noise

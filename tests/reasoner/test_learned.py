@@ -202,7 +202,8 @@ def test_blank_examples_get_hints_that_agree_with_their_answers():
     first = [{name: own[:1] for name, own in one.items()} for one in (logits, answers)]
     fit_reasoner(iltn.Reasoner(kb, refine=Watching()), *first, updates=12, horizon=8)
     values, flags = (torch.cat([one[name] for one in seen]) for name in logits)
-    assert values.isinf().any() and flags.isinf().any()
+    assert values.isinf().any()
+    assert flags.isinf().any()
     right = answers["value"][0].expand(len(values), 5, 5)[..., None]
     assert values.gather(-1, right).isfinite().all()
     known = flags.isinf() & (answers["flag"][0] >= 0)
