@@ -144,7 +144,7 @@ _apply: Callable[..., Sequence[Tensor]] = _Operation.apply
 vars(_Operation.forward)["__signature__"] = inspect.signature(_Operation.forward)
 
 
-# Torch 2.6 cannot infer the schema from `list[...]`.
+# Older torch cannot infer the schema from `list[...]`.
 @torch.library.custom_op(
     "iltn::exact",
     mutates_args=(),

@@ -58,10 +58,10 @@ class Builder:
         self.partial: set[str] = set()
         #: If a recipe is being made: by a table's id, the table and the step that computed it.
         self.origins: dict[int, tuple[Tensor, Any]] | None = None
-        #: Once finished: the tables of truths, each with the rows that are used, and of costs.
-        self.sources: tuple[list[tuple[Tensor, Tensor]], list[Tensor]] = [], []
+        #: Once finished: the tables of given truths, each with those of its rows that are used.
+        self.truth_tables: list[tuple[Tensor, Tensor]] = []
+        self.cost_tables: list[Tensor] = []
         self.begin("")
-        self._costs = self.sources[1]
         self._next_cost = costs
         self._counts: list[CountTable] = []
         self._gates: list[CountTable] = []
@@ -110,7 +110,7 @@ class Builder:
 
     def costs(self, costs: Tensor) -> Indices:
         """The place of each row of ``costs [rows, B or 1]``, as :meth:`require` takes it."""
-        self._costs.append(costs)
+        self.cost_tables.append(costs)
         self._next_cost += len(costs)
         return np.arange(self._next_cost - len(costs), self._next_cost)
 
@@ -191,9 +191,9 @@ class Builder:
                 return rows
 
             for first, values in self._given:
-                rows = renumber(slice(first, first + len(values)))
-                self.sources[0].append((values, torch.from_numpy(rows).to(values.device)))
-                truths.append(values.index_select(0, self.sources[0][-1][1]))
+                read = torch.from_numpy(renumber(slice(first, first + len(values))))
+                self.truth_tables.append((values, read := read.to(values.device)))
+                truths.append(values.index_select(0, read))
             given, gates = size, []
             for table in sorted(self._gates, key=lambda table: (table.level, *table_kind(table))):
                 if len(rows := renumber(_output_span(table))):
@@ -204,7 +204,7 @@ class Builder:
             for table in tables:
                 table.literals[:] = np.sort(2 * number[table.literals >> 1] + (table.literals & 1))
         parts = tables, self.factors, self.members, frozenset(self.partial)
-        return Program(self.atoms, given - start, size, *parts), truths, self._costs
+        return Program(self.atoms, given - start, size, *parts), truths, self.cost_tables
 
     def _simplified(
         self, rows: LiteralRows, at_least: Bound, at_most: Bound | None

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..logic import KnowledgeBase
 from ..logic.devices import moved_to
 from ..logic.engine.inputs import require_known
-from ..logic.groundings import Grounding, Reading, Stored, unwrap
+from ..logic.groundings import Grounding, Reading, stored_in, unwrap
 from .run_once import RunOnce
 
 Given = Mapping[str, Any]
@@ -47,8 +47,8 @@ class Givens:
 
 def gathered(kb: KnowledgeBase, given: Given, device: torch.device) -> dict[str, Any]:
     """The groundings that the rules keep and those that are given, on the device of the logits."""
-    stored = [one for one in kb.groundings.values() if isinstance(one, Stored)]
-    kept, found = {one.name: (one.source, one.reading) for one in stored}, {}
+    kept = {name: (one.source, one.reading) for name, one in stored_in(kb.groundings).items()}
+    found = {}
     for name, (held, reading) in (kept | {n: unwrap(n, g) for n, g in given.items()}).items():
         require_known(name, kb.vocabulary)
         if isinstance(held, Tensor):

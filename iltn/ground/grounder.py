@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -38,13 +39,11 @@ from .formulas import FormulaGrounder
 from .givens import Given, Givens
 from .kernels import Kernels
 from .program import Program
-from .reuse import Numbers, Recipe
+from .reuse import Numbers, Recipe, Reusable, ReusablePrograms
 
 _REMEMBERED_SHAPES = 8
-_MOST_RECIPES, _MOST_KEPT_LITERALS = 256, 1 << 24
 
 Shapes = tuple[tuple[str, tuple[int, ...], bool], ...]
-Kept = tuple[Program, Kernels, Recipe]
 
 
 class Options(NamedTuple):
@@ -109,8 +108,7 @@ class Grounder:
         self._uniform = [name for name, cost in kb.costs.items() if not isinstance(cost, Term)]
         self._predicates, self._kept = kb.open_predicates, len(kb.groundings)
         self._remembered: dict[str, Grounded] = {}
-        #: None where the program depends on more than shapes and shared facts.
-        self._recipes: dict[Hashable, Kept | None] = {}
+        self._reusable = ReusablePrograms()
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type[Grounder], tuple[KnowledgeBase]]:
@@ -206,18 +204,15 @@ class Grounder:
         if any(spec.is_callable for spec in specs):
             return None  # It must not be run on what the guards exclude.
         with self._lock:
-            is_new, kept = key not in self._recipes, self._recipes.pop(key, None)
-            if is_new or (kept and not kept[2].fits(scene.sources)):
-                kept = self._recorded(atoms, given, like, options)
-            sizes = [one[0].literals if one else 0 for one in self._recipes.values()]
-            while len(sizes) >= _MOST_RECIPES or sum(sizes) > _MOST_KEPT_LITERALS:
-                del self._recipes[next(iter(self._recipes))], sizes[0]
-            self._recipes[key] = kept
-        if not kept or (numbers := kept[2].numbers(scene.sources)) is None:
+            record = partial(self._recorded, atoms, given, like, options)
+            found = self._reusable.find(key, scene.sources, record)
+        if not found or (numbers := found.recipe.numbers(scene.sources)) is None:
             return None
-        return _with_numbers(*kept[:2], numbers, scene, like, given)
+        return _with_numbers(found.program, found.kernels, numbers, scene, like, given)
 
-    def _recorded(self, atoms: Atoms, given: Givens, like: Tensor, options: Options) -> Kept | None:
+    def _recorded(
+        self, atoms: Atoms, given: Givens, like: Tensor, options: Options
+    ) -> Reusable | None:
         builder = Builder(atoms, True, len(self._uniform), options.crisp)
         builder.origins = {}
         with ordinary_tensors(), torch.no_grad():
@@ -229,7 +224,7 @@ class Grounder:
             except GroundingError:  # Grounding with the guards tells whether they excuse it.
                 return None
             recipe = Recipe.of(scene, builder, read)
-        return recipe and (program, Kernels(program, like.device), recipe)
+        return recipe and Reusable(program, Kernels(program, like.device), recipe)
 
     def _scene(self, atoms: Atoms, given: Givens, like: Tensor) -> Scene:
         blanks = {name: like.new_zeros(()).expand(s.shape) for name, s in atoms.signatures.items()}

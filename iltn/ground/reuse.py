@@ -7,7 +7,7 @@ are all that the next batch runs.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +18,10 @@ from ..logic.engine.plans import program_for
 from ..logic.engine.program import TensorProgram, steps_behind
 from ..logic.engine.scene import Scene
 from .builder import Builder
+from .kernels import Kernels
+from .program import Program
+
+_MOST_KEPT, _MOST_KEPT_LITERALS = 256, 1 << 24
 
 
 class Numbers(NamedTuple):
@@ -47,7 +51,7 @@ class Recipe(NamedTuple):
         ``read`` has the steps that give :attr:`Numbers.read`.
         """
         origins, inputs = builder.origins or {}, scene.reader.inputs
-        truths, costs = builder.sources
+        truths, costs = builder.truth_tables, builder.cost_tables
         tables = [*[table for table, _ in truths], *costs]
         if not origins.keys() >= set(map(id, tables)) or any(t.shape[1] == 1 for t, _ in truths):
             return None
@@ -82,3 +86,32 @@ class Recipe(NamedTuple):
         return Numbers(
             truths, costs, dict(zip(self.padded, results[len(self.tables) :], strict=True))
         )
+
+
+class Reusable(NamedTuple):
+    """A program, with the recipe for the numbers that it reads."""
+
+    program: Program
+    kernels: Kernels
+    recipe: Recipe
+
+
+class ReusablePrograms:
+    """The programs that were used last, up to a number of them and of their literals."""
+
+    def __init__(self) -> None:
+        # None where the program depends on more than shapes and shared facts.
+        self._kept: dict[Hashable, Reusable | None] = {}
+
+    def find(
+        self, key: Hashable, sources: Sequence[Any], record: Callable[[], Reusable | None]
+    ) -> Reusable | None:
+        """The one under this key, which is recorded anew unless it fits these inputs."""
+        is_new, found = key not in self._kept, self._kept.pop(key, None)
+        if is_new or (found and not found.recipe.fits(sources)):
+            found = record()
+        sizes = [one.program.literals if one else 0 for one in self._kept.values()]
+        while len(sizes) >= _MOST_KEPT or sum(sizes) > _MOST_KEPT_LITERALS:
+            del self._kept[next(iter(self._kept))], sizes[0]
+        self._kept[key] = found
+        return found

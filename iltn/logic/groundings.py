@@ -201,3 +201,8 @@ def store(name: str, grounding: object) -> Stored:
     """The module that keeps a grounding."""
     source, _ = unwrap(name, grounding)
     return (StoredData if isinstance(source, Facts | int | float) else Stored)(name, grounding)
+
+
+def stored_in(groundings: nn.ModuleDict) -> dict[str, Stored]:
+    """What a knowledge base keeps, by the name of its symbol."""
+    return {one.name: one for one in groundings.values() if isinstance(one, Stored)}

@@ -20,7 +20,7 @@ from .engine.plan_cache import PlanCache
 from .engine.query import TruthTable
 from .engine.scene import Scene
 from .engine.soft import with_signs_of
-from .groundings import Stored, store, unwrap
+from .groundings import store, stored_in, unwrap
 from .modes import Referable
 from .options import Cost, Weight, as_cost, as_weight
 from .satisfaction import Satisfaction
@@ -137,7 +137,7 @@ class KnowledgeBase(Referable, nn.Module):
     @property
     def open_predicates(self) -> dict[str, Predicate]:
         """The predicates that it keeps no grounding for, with all that is declared of them."""
-        vocabulary, kept = self.vocabulary, {stored.name for stored in self._stored()}
+        vocabulary, kept = self.vocabulary, stored_in(self.groundings)
         found = {}
         for name, symbol in vocabulary.symbols.items():
             if symbol.role == "predicate" and name not in kept:
@@ -259,8 +259,8 @@ class KnowledgeBase(Referable, nn.Module):
         return f"{len(self._rules)} rule(s), semantics={self.semantics!r}, p={self.p:g}"
 
     def _sharing(self, other: KnowledgeBase) -> Self:
-        kept = {stored.name: stored for stored in self._stored()}
-        for stored in other._stored():
+        kept = stored_in(self.groundings)
+        for stored in stored_in(other.groundings).values():
             mine = kept.get(stored.name, stored)
             if mine.source is not stored.source or mine.reading != stored.reading:
                 raise ValueError(f"the knowledge bases keep different groundings of {stored.name}")
@@ -269,13 +269,10 @@ class KnowledgeBase(Referable, nn.Module):
         self.host_sync = self.host_sync and other.host_sync
         return self
 
-    def _stored(self) -> list[Stored]:
-        return [stored for stored in self.groundings.values() if isinstance(stored, Stored)]
-
     def _inputs(
         self, groundings: Mapping[str, Any], vocabulary: Vocabulary, looks: bool = False
     ) -> Inputs:
-        found = {stored.name: (stored.source, stored.reading) for stored in self._stored()}
+        found = {n: (one.source, one.reading) for n, one in stored_in(self.groundings).items()}
         for name, grounding in groundings.items():
             require_known(name, vocabulary)
             found[name] = unwrap(name, grounding)

@@ -173,7 +173,7 @@ def pinned(number: Any) -> Any:
 
 @run_while_compiling
 def _as_decimal(hexadecimal: str) -> str:
-    """Torch 2.6 can neither trace ``fromhex`` nor take a float from a function like this one."""
+    """Older torch can neither trace ``fromhex`` nor take a float from a function like this one."""
     return repr(float.fromhex(hexadecimal))
 
 

@@ -7,7 +7,7 @@ import torch
 
 import iltn
 from iltn.logic.engine import chunks, plan_cache, reduction, selection
-from tests.logic import test_random_formulas as formulas
+from tests.logic import random_formulas as formulas
 
 TAGS = "predicate tag(_, one of 3)\n"
 RULES = [

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import iltn
-from tests.logic.test_random_formulas import VARIABLES, World, random_formula, random_guard
+from tests.logic.random_formulas import VARIABLES, World, random_formula, random_guard
 
 PEOPLE, DAYS = 3, 3
 ROSTER = """

@@ -99,7 +99,7 @@ _opaque_weights = torch.library.custom_op(
     "iltn::extreme_weights",
     _weights,
     mutates_args=(),
-    # Torch 2.6 cannot infer this from `list[...]`.
+    # Older torch cannot infer this from `list[...]`.
     schema="(Tensor[] leaves, SymInt operands, bool lowest, SymInt[] dims) -> Tensor[]",
 )
 
