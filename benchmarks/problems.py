@@ -126,25 +126,29 @@ def cases(settings: Settings) -> Iterator[Case]:
             name, partial(iltn.parse, text), partial(peer, **given), logits, settings, given
         )
 
-    n = settings.size(60, 6)
-    skill = torch.randn(n)
-    votes = 2 * (skill[:, None] - skill) + torch.randn(n, n)
-    yield case(f"rank {n} items", RANKING, _cp_sat_ranking, votes)
+    def sizes(*full: int) -> tuple[int, ...]:
+        return (6,) if settings.quick else full
 
-    n = settings.size(36, 6)
-    entity = torch.randint(n // 4, (n,))
-    alike = 2.0 * (entity[:, None] == entity) - 1 + torch.randn(n, n)
-    yield case(f"cluster {n} records", CLUSTERING, _cp_sat_clustering, alike)
+    for n in sizes(60, 20):
+        skill = torch.randn(n)
+        votes = 2 * (skill[:, None] - skill) + torch.randn(n, n)
+        yield case(f"rank {n} items", RANKING, _cp_sat_ranking, votes)
+
+    for n in sizes(36, 20):
+        entity = torch.randint(n // 4, (n,))
+        alike = 2.0 * (entity[:, None] == entity) - 1 + torch.randn(n, n)
+        yield case(f"cluster {n} records", CLUSTERING, _cp_sat_clustering, alike)
 
     n = settings.size(30, 6)
     entity = torch.randint(n // 4, (n,), generator=(noise := torch.Generator().manual_seed(0)))
     alike = 2.0 * (entity[:, None] == entity) - 1 + 2 * torch.randn(n, n, generator=noise)
     yield case(f"cluster {n} records, twice the noise", CLUSTERING, _cp_sat_clustering, alike)
 
-    n = settings.size(24, 4)
-    wishes, each = torch.randn(n, 28, 4), torch.tensor([0, 1, 1, 1])
-    yield case(f"a roster of {n} by 28", ROSTER, _cp_sat_roster, wishes, need=each * (n * 5 // 24))
-    yield case("the same, understaffed", ROSTER, _cp_sat_roster, wishes, need=each * (n // 4))
+    for n in sizes(24, 10):
+        wishes, each = torch.randn(n, 28, 4), torch.tensor([0, 1, 1, 1])
+        for name, staff in {"": n * 5 // 24, ", understaffed": (n + 3) // 4}.items():
+            name = f"a roster of {n} by 28{name}"
+            yield case(name, ROSTER, _cp_sat_roster, wishes, need=each * staff)
 
     n = settings.size(10, 3)
     for form, alone in PIGEONS.items():

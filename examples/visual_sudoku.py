@@ -159,7 +159,7 @@ def main(arguments: list[str] | None = None) -> None:
     add("--test-grids", type=Path, metavar="FILE", help="default: those left after training")
     add("--train-size", type=positive, help="default: 1,000 generated, or 9,000 from a file")
     add("--test-size", type=positive, help="default: 500 generated, or all from a file")
-    add("--epochs", type=positive, default=4)
+    add("--epochs", type=positive, default=5)
     add("--step-updates", type=positive, default=250, help="of the reasoner's learned step")
     add("--steps", type=positive, default=144, help="for the loop alone to solve a test grid")
     add("--learn-rules", action="store_true", help="learn the rules from the blank cells too")
@@ -201,6 +201,7 @@ def main(arguments: list[str] | None = None) -> None:
     reasoner = learn_step(rules, readings, blanks, options.step_updates, options.seed)
     print(f"trained in {time.perf_counter() - start:.0f} s", file=sys.stderr)
 
+    torch.manual_seed(options.seed + 1)  # So the test is written alike, whatever was trained.
     picture = options.out / "visual_sudoku.png"
     shares = evaluate(network, reasoner, unseen_handwriting, unseen_puzzles, options.steps, picture)
     print(f"picture: {picture}")

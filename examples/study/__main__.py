@@ -140,7 +140,7 @@ def parser() -> argparse.ArgumentParser:
     add("--axes", nargs="+", choices=AXES, default=AXES)
     add("--paper-setup", action="store_true", help="its optimiser, epochs, horizons and noise")
     add("--epochs", type=positive, help="default: 4 to 6, or 20 on the authors' few puzzles")
-    add("--stage-updates", type=positive, default=150, help="of the learned step, on pictures")
+    add("--stage-updates", type=positive, help="of the step; default: 150, or 300 with --data")
     add("--steps", type=positive, help="of the loop in a test; default: 144, or 1,024 with --data")
     add("--picture-size", type=positive, metavar="PIXELS", help="default: 28 a cell; the paper: 84")
     add("--no-invent", dest="invent", action="store_false", help="entity: no invented glyphs")
@@ -154,6 +154,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main(arguments: list[str] | None = None) -> None:
     options = parser().parse_args(arguments)
+    options.stage_updates = options.stage_updates or (300 if options.data else 150)
     results: Results = {}
     embeddings: Embeddings = {}
     try:

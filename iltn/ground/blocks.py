@@ -52,7 +52,7 @@ class Block:
             start += len(table)
         places = literals.ravel() + 1 if signed else literals.ravel() >> 1
         self._gather = Incidence(places, None, 1 + 2 * atoms if signed else atoms, device)
-        self._scatter = self._gather.T
+        _ = self._gather.T  # A compiler cannot follow how it is built.
         self._costs = self._not_given = None
         if first.cost is not None:
             costs = np.concatenate([np.asarray(table.cost) for table in tables])
@@ -69,7 +69,7 @@ class Block:
 
     def collect(self, edges: Tensor, negated: int = -1) -> Tensor:
         """The sum ``[atoms, B]`` over each atom's edges, those of its negation times a sign."""
-        total = self._scatter(edges.flatten(0, 1))
+        total = self._gather.T(edges.flatten(0, 1))
         if not self._signed:
             return total
         return torch.add(*total[1:].unflatten(0, (self.atoms, 2)).unbind(1), alpha=negated)

@@ -64,6 +64,7 @@ def fit_reasoner(
 
     It passes over the examples that propagation finishes. The others run until they are solved or
     reach the horizon, with an update every eight steps, so memory does not grow with the horizon.
+    If all logits are zero, it reveals a little of each answer, and also rewards any valid one.
 
     Args:
         reasoner: Usually one with a :class:`~iltn.LearnedRefine`.

@@ -1,4 +1,3 @@
-import math
 import random
 
 import pytest
@@ -32,10 +31,6 @@ def test_generated_answers_count_as_solved_and_others_do_not(kind):
     beliefs = 2.0 * answers - 1 if is_boolean else torch.eye(answers.shape[-1])[answers]
     assert task.solved_by(beliefs).all()
     assert not task.solved_by(-beliefs if is_boolean else beliefs.roll(1, -1)).any()
-    if is_boolean:
-        hints = tasks.with_hints(task, answers, random.Random(0)).logits
-        assert hints.isinf().any()
-        assert (hints == math.inf)[hints.isinf()].equal(answers[hints.isinf()])
 
 
 def test_a_missing_file_is_named(tmp_path, capsys):

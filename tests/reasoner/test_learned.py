@@ -144,7 +144,9 @@ def test_fitting_improves_the_loop_on_unseen_puzzles():
         return iltn.trace_loss(reasoner(logits[50:], steps=24), answers[50:])
 
     before = loss()
-    fit = fit_reasoner(reasoner, logits[:50], answers[:50], updates=50, progress=False)
+    fit = fit_reasoner(
+        reasoner, logits[:50], answers[:50], updates=50, batch_size=8, progress=False
+    )
     assert loss() < 0.8 * before
     assert (fit.updates, fit.propagated, reasoner.refine.training) == (50, True, False)
     deduced = reasoner.solve(logits[:50], guess=False).solved.float().mean().item()
