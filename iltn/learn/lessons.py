@@ -111,17 +111,20 @@ class Lessons:
     def _hinted(self, start: Tensor, drawn: Tensor) -> Tensor:
         """The logits, with some of each example's variables fixed at their answers."""
         atoms, device = self._batch.atoms, start.device
-        most = _MOST_HINTED * torch.rand(len(drawn), 1, generator=self._generator, device="cpu")
+        most = _MOST_HINTED * torch.rand(len(drawn), generator=self._generator, device="cpu")
         tables = atoms.unpack(start)
-        for name, answers in self._answers.items():
-            logits, answers = tables[name], answers[drawn]
-            luck = torch.rand(answers.flatten(1).shape, generator=self._generator, device="cpu")
-            shown = (luck < most).view(answers.shape).to(device) & (answers >= 0)
+        targets = {name: answers[drawn] for name, answers in self._answers.items()}
+        is_right(Trace(atoms.unpack(start[None]), start[:1], drawn), targets)  # It names bad ones.
+        for name, answers in targets.items():
+            luck = torch.rand(answers.shape, generator=self._generator, device="cpu")
+            shown = (luck.movedim(0, -1) < most).movedim(-1, 0).to(device) & (answers >= 0)
+            logits = tables[name]
             if answers.dim() < logits.dim():
-                others = answers[..., None] != torch.arange(logits.shape[-1], device=device)
-                tables[name] = logits.masked_fill(shown[..., None] & others, -math.inf)
-            else:
-                tables[name] = torch.where(shown, (answers.to(logits) - 0.5).sign() / 0, logits)
+                values = torch.arange(logits.shape[-1], device=device)
+                shown, answers = shown[..., None], answers[..., None] == values
+            if not atoms.signatures[name].one_of:
+                logits = logits.masked_fill(shown & (answers == 1), math.inf)
+            tables[name] = logits.masked_fill(shown & (answers == 0), -math.inf)
         return atoms.normalise(atoms.pack(tables))
 
     def _unfinished(self, drawn: Tensor) -> Iterator[Cohort]:

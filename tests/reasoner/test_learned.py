@@ -212,6 +212,18 @@ def test_blank_examples_get_hints_that_agree_with_their_answers():
     assert ((flags > 0) == (answers["flag"][0] == 1))[known].all()
 
 
+def test_blank_examples_take_every_kind_of_target_and_name_bad_ones():
+    kb = iltn.kb.latin_square(4) + iltn.parse("on -> value(0, 0, 0)")
+    logits = {"value": torch.zeros(9, 4, 4, 4), "on": torch.zeros(9)}
+    grids = iltn.Reasoner(iltn.kb.latin_square(4)).solve(torch.randn(9, 4, 4, 4)).assignment
+    reasoner = iltn.Reasoner(kb, refine=iltn.LearnedRefine())
+    fit_reasoner(reasoner, logits, {"value": torch.eye(4)[grids], "on": torch.rand(9)}, updates=2)
+    assert all(parameter.isfinite().all() for parameter in reasoner.parameters())
+    for answers, message in [({"digit": grids}, "for digit"), ({"value": grids + 1}, "0 to 3")]:
+        with pytest.raises(ValueError, match=message):
+            fit_reasoner(reasoner, logits, answers, updates=1)
+
+
 def test_the_clause_loss_is_that_of_independent_atoms():
     reasoner = iltn.Reasoner(iltn.parse("s(0) | ~s(1)\nforall x: f(x) -> s(x)"))
     logits, facts = torch.tensor([[0.3, -1.0], [2.0, 0.5]]), torch.eye(2)
