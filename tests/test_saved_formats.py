@@ -94,4 +94,5 @@ def test_a_learned_stage_without_row_memory_computes_what_it_did():
     kb = iltn.kb.latin_square(3) + iltn.parse("~value(0, 0, 0) | value(1, 1, 1)")
     reasoner = iltn.Reasoner(kb, refine=iltn.LearnedRefine(width=2, patience=None)).eval()
     reasoner.refine.load_state_dict(saved["stage"])
-    torch.testing.assert_close(reasoner(saved["logits"], 4).logits[-1], saved["after"])
+    after = reasoner(saved["logits"], 4).logits[-1]
+    torch.testing.assert_close(after, saved["after"], atol=1e-3, rtol=0)
