@@ -1,5 +1,6 @@
 """`seconds`, `start`, the gap and Ctrl-C."""
 
+import gc
 import math
 import random
 import signal
@@ -47,17 +48,22 @@ def test_it_returns_at_the_deadline_with_what_it_has(name):
 @pytest.mark.parametrize("name", ["sat", "highs"])
 def test_ctrl_c_ends_it_and_its_solver(name):
     kb, logits = endless()[name]
-    before, handler = (
-        set(threading.enumerate()),
-        signal.signal(signal.SIGINT, signal.default_int_handler),
-    )
-    timer = threading.Timer(1.0, signal.raise_signal, [signal.SIGINT])
-    timer.start()
+    # Python drops an interrupt that lands in a finaliser, as of what earlier tests left behind.
+    gc.collect()
+    before, returned = set(threading.enumerate()), threading.Event()
+
+    def press_while_the_solver_runs():
+        while not returned.wait(0.5):
+            if any(thread.name == "iltn solver" for thread in set(threading.enumerate()) - before):
+                return signal.raise_signal(signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=press_while_the_solver_runs).start()
     try:
         with pytest.raises(KeyboardInterrupt):
             iltn.Reasoner(kb).solve(logits, seconds=100)
     finally:
-        timer.cancel()
+        returned.set()
         signal.signal(signal.SIGINT, handler)
     for thread in set(threading.enumerate()) - before:
         thread.join(50)
