@@ -144,7 +144,7 @@ _apply: Callable[..., Sequence[Tensor]] = _Operation.apply
 vars(_Operation.forward)["__signature__"] = inspect.signature(_Operation.forward)
 
 
-# Older torch cannot infer the schema from `list[...]`.
+# An inferred schema would let the compiler make the two numbers symbolic.
 @torch.library.custom_op(
     "iltn::exact",
     mutates_args=(),

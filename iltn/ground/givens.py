@@ -11,8 +11,8 @@ from torch import Tensor
 
 from ..logic import KnowledgeBase
 from ..logic.devices import moved_to
-from ..logic.engine.inputs import require_known
-from ..logic.groundings import Grounding, Reading, stored_in, unwrap
+from ..logic.engine.inputs import kept_and_given
+from ..logic.groundings import Grounding, Reading
 from .run_once import RunOnce
 
 Given = Mapping[str, Any]
@@ -47,10 +47,8 @@ class Givens:
 
 def gathered(kb: KnowledgeBase, given: Given, device: torch.device) -> dict[str, Any]:
     """The groundings that the rules keep and those that are given, on the device of the logits."""
-    kept = {name: (one.source, one.reading) for name, one in stored_in(kb.groundings).items()}
     found = {}
-    for name, (held, reading) in (kept | {n: unwrap(n, g) for n, g in given.items()}).items():
-        require_known(name, kb.vocabulary)
+    for name, (held, reading) in kept_and_given(kb.groundings, given, kb.vocabulary).items():
         if isinstance(held, Tensor):
             held = moved_to(device, held)
         elif callable(held) and kb.vocabulary.symbols[name].role in ("predicate", "function"):

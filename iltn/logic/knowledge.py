@@ -15,12 +15,12 @@ from .algebra.semantics import Product, Semantics, as_semantics
 from .audit.check import audit
 from .audit.report import Report
 from .constraints.constraint import Constraint
-from .engine.inputs import Inputs, describe, require_known
+from .engine.inputs import Inputs, describe, kept_and_given, require_known
 from .engine.plan_cache import PlanCache
 from .engine.query import TruthTable
 from .engine.scene import Scene
 from .engine.soft import with_signs_of
-from .groundings import store, stored_in, unwrap
+from .groundings import store, stored_in
 from .modes import Referable
 from .options import Cost, Weight, as_cost, as_weight
 from .satisfaction import Satisfaction
@@ -272,10 +272,7 @@ class KnowledgeBase(Referable, nn.Module):
     def _inputs(
         self, groundings: Mapping[str, Any], vocabulary: Vocabulary, looks: bool = False
     ) -> Inputs:
-        found = {n: (one.source, one.reading) for n, one in stored_in(self.groundings).items()}
-        for name, grounding in groundings.items():
-            require_known(name, vocabulary)
-            found[name] = unwrap(name, grounding)
+        found = kept_and_given(self.groundings, groundings, vocabulary)
         return describe(found, vocabulary, self._placement, looks or self.host_sync)
 
 

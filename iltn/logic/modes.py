@@ -78,12 +78,15 @@ def pull_back(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
 ) -> Sequence[Tensor]:
     """The gradients of a function's inputs, given that of its output."""
-    if is_plain_eager() and torch.is_inference_mode_enabled():
-        with torch.inference_mode(False), torch.no_grad():  # Or torch 2.10 gives zeros.
-            return tuple(torch.func.vjp(function, *inputs)[1](upstream))
+
+    def by_transform() -> Sequence[Tensor]:
+        return tuple(torch.func.vjp(function, *inputs)[1](upstream))
+
     if not is_plain_eager():
-        gradients: Sequence[Tensor] = torch.func.vjp(function, *inputs)[1](upstream)
-        return gradients
+        return by_transform()
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False), torch.no_grad():  # Or torch 2.10 gives zeros.
+            return by_transform()
     # The transform is slower, takes a second to import, and fails when three are nested.
     again = torch.is_grad_enabled()
     with torch.enable_grad():

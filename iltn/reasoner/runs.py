@@ -74,7 +74,8 @@ class Run:
                 results.append((torch.stack([*history]), torch.stack(halts + halts[-1:] * idle)))
             return _joined(results)
 
-        if not (wave and self._patience and start.shape[1] > wave and count > 8 * self._patience):
+        in_waves = wave and start.shape[1] > wave and not self._needs_own_programs(start, problem)
+        if not (in_waves and self._patience and count > 8 * self._patience):
             return run(plan, start, problem)
         # Few samples of a wave outlast the first attempt, so those of all waves go again together.
         history, halts = run(plan[: self._patience], start, problem)

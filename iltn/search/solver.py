@@ -181,31 +181,46 @@ class Solver:
             self._set_aside(some)
 
     def _together(self, part: Part) -> None:
-        """The circuit where search has much to do, then a brief search, and then the circuit."""
+        """Shortcuts where search has much to do, then a brief search, and then the circuit."""
         program, weighted = part.grounded.program, self._weighted[part.samples]
-        is_deep, is_soft = len(program.levels) > narrow.FEW, _is_soft(program)
-        variables = sum((end - start) // (n or 1) for start, end, n in self.atoms.blocks)
-        is_small = variables <= narrow.MOST_VARIABLES
-        fits = weighted.any() and (program.given or self._circuits.may_fit(part.grounded))
-        tried = np.zeros_like(weighted)
-        is_few = self._batch.size <= FEW_GROUPS and not (is_deep or program.factors)
-        if fits or (is_few and weighted.any()):
-            contested = weighted & (is_deep or is_soft or narrow.is_contested(part))
-            # Rules without facts come again in other calls, which repays compiling them.
-            if is_few and (self._has_facts or not fits):
-                self._by_relaxation(part.select(contested))
-            if fits and is_small and (is_deep or is_soft or not self._has_facts):
-                if rest := self._unsettled(part, tried := contested):
-                    self._by_circuit(rest)
-            elif fits and contested.sum() > FEW_GROUPS:
-                self._by_circuit_without_ties(part.select(contested))
-        searched = np.full(len(weighted), not is_deep)
-        if not (program.factors or (self._has_facts and self.atoms.count <= MOST_BLANK)):
-            searched &= weighted.all() or weighted | part.has_clues()
-        if rest := self._unsettled(part, searched):
+        fits = bool(weighted.any() and (program.given or self._circuits.may_fit(part.grounded)))
+        compiled = self._shortcuts(part, fits)
+        if rest := self._unsettled(part, self._is_worth_searching(part)):
             self._search(rest)
-        if fits and is_small and (rest := self._unsettled(part, weighted & ~tried)):
+        if fits and self._is_small() and (rest := self._unsettled(part, weighted & ~compiled)):
             self._by_circuit(rest)
+
+    def _shortcuts(self, part: Part, fits: bool) -> Mask | np.bool_:
+        """For samples whose likeliest values leave much to mend. Gives those that have had their
+        own circuit."""
+        program, weighted = part.grounded.program, self._weighted[part.samples]
+        is_few = self._batch.size <= FEW_GROUPS and not (_is_deep(program) or program.factors)
+        if not (fits or (is_few and weighted.any())):
+            return np.False_
+        defeats_search = _is_deep(program) or _is_soft(program)
+        contested = weighted & (defeats_search or narrow.is_contested(part))
+        # Rules without facts come again in other calls, which repays compiling them.
+        if is_few and (self._has_facts or not fits):
+            self._by_relaxation(part.select(contested))
+        if fits and self._is_small() and (defeats_search or not self._has_facts):
+            if rest := self._unsettled(part, contested):
+                self._by_circuit(rest)
+            return contested
+        if fits and contested.sum() > FEW_GROUPS:
+            self._by_circuit_without_ties(part.select(contested))
+        return np.False_
+
+    def _is_worth_searching(self, part: Part) -> Mask | bool:
+        program, weighted = part.grounded.program, self._weighted[part.samples]
+        if _is_deep(program):
+            return False
+        if program.factors or (self._has_facts and self.atoms.count <= MOST_BLANK):
+            return True
+        return bool(weighted.all()) or weighted | part.has_clues()
+
+    def _is_small(self) -> bool:
+        variables = sum((end - start) // (n or 1) for start, end, n in self.atoms.blocks)
+        return variables <= narrow.MOST_VARIABLES
 
     def _by_relaxation(self, part: Part) -> None:
         """Search and compiling pay in a batch. For a few samples, a relaxation costs far less."""
@@ -289,6 +304,10 @@ class Solver:
     def _unsettled(self, part: Part, among: Mask | bool = True) -> Part | None:
         chosen = ~self._outcomes.settled[part.samples] & among
         return part.select(chosen) if chosen.any() else None
+
+
+def _is_deep(program: Program) -> bool:
+    return len(program.levels) > narrow.FEW
 
 
 def _is_soft(program: Program) -> bool:

@@ -96,9 +96,6 @@ class Tally:
     def _padded(self, weights: Tensor, axis: int, length: int) -> Tensor:
         if weights.shape[axis] == length:
             return weights
-        if not weights.numel():  # Older torch cannot pad it.
-            shape = (*weights.shape[:axis], length, *weights.shape[axis + 1 :])
-            return weights.sum(axis, keepdim=True).expand(shape) + self._ring.zero
         amounts = [0, 0] * (weights.dim() - axis - 1) + [0, length - weights.shape[axis]]
         return torch.nn.functional.pad(weights, amounts, value=self._ring.zero)
 

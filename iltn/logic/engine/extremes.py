@@ -95,13 +95,7 @@ def _weights(leaves: list[Tensor], operands: int, lowest: bool, dims: list[int])
 
 
 # Compiled, the weights take a table of all tuples and five times as long, so they stay eager.
-_opaque_weights = torch.library.custom_op(
-    "iltn::extreme_weights",
-    _weights,
-    mutates_args=(),
-    # Older torch cannot infer this from `list[...]`.
-    schema="(Tensor[] leaves, SymInt operands, bool lowest, SymInt[] dims) -> Tensor[]",
-)
+_opaque_weights = torch.library.custom_op("iltn::extreme_weights", _weights, mutates_args=())
 
 
 @_opaque_weights.register_fake

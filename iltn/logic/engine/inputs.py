@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..devices import moved_to, widest_float
-from ..groundings import Facts, GroundingError, Reading
+from ..groundings import Facts, GroundingError, Reading, stored_in, unwrap
 from ..modes import host_may_look
 from ..syntax.names import suggestion
 from ..vocabulary import Vocabulary
@@ -31,6 +31,17 @@ def require_known(name: str, vocabulary: Vocabulary) -> None:
         if not hint and name in vocabulary.variables:
             hint = f"; {name} is a variable with a domain, so give the rows under the domain's name"
         raise GroundingError(f"no rule takes a grounding called {name!r}{hint}")
+
+
+def kept_and_given(
+    kept: nn.ModuleDict, given: Mapping[str, Any], vocabulary: Vocabulary
+) -> dict[str, tuple[Any, Reading]]:
+    """Each grounding's source and how to read it. A given one takes the place of a kept one."""
+    found = {name: (one.source, one.reading) for name, one in stored_in(kept).items()}
+    for name, grounding in given.items():
+        require_known(name, vocabulary)
+        found[name] = unwrap(name, grounding)
+    return found
 
 
 def describe(
