@@ -22,6 +22,8 @@ from ..reasoner.runs import Run
 _MOST_DRAWN = 256
 #: The share of examples that start from noise, as they do after a restart.
 _RESTARTED = 0.7
+#: The standard deviation of that noise on easy examples, where the stage would else never err.
+_EASY_NOISE = 4.0
 #: An example with no evidence is shown up to this share of its answer.
 _MOST_HINTED = 0.2
 
@@ -44,7 +46,8 @@ class Cohort(NamedTuple):
 class Lessons:
     """Draws cohorts of the examples that unit propagation leaves unfinished.
 
-    If hardly any is left, propagation is withheld, so that the stage must do that work itself.
+    If hardly any is left, propagation is cut to one pass, and then to none, so that the stage must
+    do that work itself. One pass comes first since it leaves beliefs like those of a hard example.
     Examples without evidence get hints: nothing else tells their answer from other valid ones.
 
     Args:
@@ -62,11 +65,16 @@ class Lessons:
     ) -> None:
         self._run, self._batch, self._answers = run, batch, answers
         self._size, self._generator = size, generator
-        self.propagates, self._drawn, self._taught = True, 0, 0
+        self._passes, self._drawn, self._taught = math.inf, 0, 0
         #: Whether examples have been seen to need ground programs of their own.
         self._apart = False
         #: Whether all logits are zero.
         self.blank = not any(bool(logits.any()) for logits in batch.tensors.values())
+
+    @property
+    def propagates(self) -> bool:
+        """Whether propagation runs to its end."""
+        return self._passes == math.inf
 
     @property
     def share(self) -> float:
@@ -86,8 +94,8 @@ class Lessons:
         self._drawn += len(drawn)
         self._taught += sum(len(cohort.samples) for cohort in cohorts)
         if self._drawn >= min(batch.size, 8 * _MOST_DRAWN) and self.share < 0.005:
-            if self.propagates:
-                self.propagates, self._drawn, self._taught = False, 0, 0
+            if self._passes:
+                self._passes, self._drawn, self._taught = int(self.propagates), 0, 0
             elif not self._taught:
                 raise ValueError(
                     "there is nothing to learn: the likeliest values of the logits are already "
@@ -127,8 +135,16 @@ class Lessons:
             tables[name] = logits.masked_fill(shown & (answers == 0), -math.inf)
         return atoms.normalise(atoms.pack(tables))
 
+    def _restarted(self, cohort: Cohort, stage: LearnedRefine) -> Cohort:
+        beliefs, generator = cohort.beliefs, self._generator
+        noise = torch.randn(beliefs.shape, generator=generator, device="cpu").to(beliefs)
+        noise *= 1.0 if self.propagates else _EASY_NOISE
+        again = torch.rand(len(cohort.samples), generator=generator, device="cpu") < _RESTARTED
+        noisy = stage.restart(beliefs, cohort.problem, again.to(beliefs.device), noise)
+        return cohort._replace(beliefs=noisy)
+
     def _unfinished(self, drawn: Tensor) -> Iterator[Cohort]:
-        batch, run, generator, first = self._batch, self._run, self._generator, 0
+        batch, run, first = self._batch, self._run, 0
         start = batch.atoms.normalise(batch.atoms.sanitise(batch.logits(drawn))[0])
         start = self._hinted(start, drawn) if self.blank and self.propagates else start
         grounded = run.grounder.ground(batch.atoms, batch.given.select(drawn), start)
@@ -140,18 +156,11 @@ class Lessons:
                 assignment = own.kernels.propagator.start(beliefs, own.truths)
                 own.kernels.propagator.propagate_fully(assignment, own.instances)
                 beliefs = problem.normalise(restricted(batch.atoms, beliefs, assignment))
+            elif self._passes == 1:
+                beliefs = problem.normalise(problem.rule_out(beliefs))
             cohort = self.unfinished(Cohort(samples, beliefs, _Practice(problem.kb, own)))
             if isinstance(run.refine, LearnedRefine):
-                noise = torch.randn(cohort.beliefs.shape, generator=generator, device="cpu").to(
-                    beliefs
-                )
-                again = (
-                    torch.rand(len(cohort.samples), generator=generator, device="cpu") < _RESTARTED
-                )
-                noisy = run.refine.restart(
-                    cohort.beliefs, cohort.problem, again.to(batch.device), noise
-                )
-                cohort = cohort._replace(beliefs=noisy)
+                cohort = self._restarted(cohort, run.refine)
             places = torch.arange(len(cohort.samples), device=batch.device)
             yield from map(cohort.select, places.tensor_split(max(len(places) // self._size, 1)))
 

@@ -43,7 +43,7 @@ class Training(NamedTuple):
     solved: float
     """The share of its latest attempts at those that succeeded within the horizon."""
     propagated: bool
-    """False if propagation finished nearly every example, and so was withheld in training."""
+    """False if propagation finished nearly every example, and so was cut short in training."""
 
 
 def fit_reasoner(

@@ -173,6 +173,22 @@ def test_propagation_is_withheld_if_it_leaves_nothing_to_learn(squares):
         fit_reasoner(fresh(), clue_logits(answers, 6), answers)
 
 
+@pytest.mark.parametrize(("length", "decided"), [(2, 1), (20, 2)])
+def test_easy_examples_keep_one_pass_of_propagation_unless_it_finishes_them(length, decided):
+    chain = iltn.kb.clauses([[-link, link + 1] for link in range(1, length)])
+    logits = torch.full((4, length), -1.0).index_fill(1, torch.tensor([0]), math.inf)
+    seen = []
+
+    class Watching(iltn.Refine):
+        def forward(self, logits, problem):
+            if not problem.memory:
+                seen.extend(logits.isinf().sum(0).tolist())
+            return super().forward(logits, problem)
+
+    fit_reasoner(iltn.Reasoner(chain, refine=Watching()), logits, torch.ones(4, length), updates=1)
+    assert set(seen) == {decided}
+
+
 @pytest.mark.parametrize("stage", [iltn.LearnedRefine, iltn.Refine])
 @pytest.mark.parametrize("rules", WITH_FACTS)
 def test_fitting_takes_facts_for_each_example(rules, stage):
