@@ -129,11 +129,24 @@ def _satisfiable_3sat(rng: random.Random) -> tuple[Cnf, Tensor]:
 
 
 def _colourable_graph(rng: random.Random) -> tuple[Cnf, Tensor]:
-    """115 edges between 50 vertices of different colours, with three variables to a vertex."""
+    """115 edges between 50 vertices of different colours, with three variables to a vertex.
+
+    Half of the edges are the less crowded of two, which evens the degrees about as in flat50.
+    """
     colours = rng.sample([vertex % 3 for vertex in range(50)], 50)
     names = [[3 * vertex + colour + 1 for colour in range(3)] for vertex in range(50)]
     allowed = [(a, b) for a, b in combinations(range(50), 2) if colours[a] != colours[b]]
     pairs = [pair for own in names for pair in combinations(own, 2)]
-    pairs += [p for a, b in rng.sample(allowed, 115) for p in zip(names[a], names[b], strict=True)]
+    degrees = [[0] * 3 for _ in colours]  # Each vertex's neighbours, by their colour.
+
+    def crowding(edge: tuple[int, int]) -> int:
+        return degrees[edge[0]][colours[edge[1]]] + degrees[edge[1]][colours[edge[0]]]
+
+    for _ in range(115):
+        a, b = min(rng.sample(allowed, rng.randint(1, 2)), key=crowding)
+        allowed.remove((a, b))
+        degrees[a][colours[b]] += 1
+        degrees[b][colours[a]] += 1
+        pairs += zip(names[a], names[b], strict=True)
     truths = torch.tensor([colour == own for own in colours for colour in range(3)])
     return Cnf(150, names + [[-one, -other] for one, other in pairs]), truths
