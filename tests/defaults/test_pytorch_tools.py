@@ -1,10 +1,7 @@
 """DDP, autocast, reduced matrix precision, compile and export need no special step."""
 
-import socket
-
 import pytest
 import torch
-import torch.distributed as dist
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -38,15 +35,6 @@ class Model(nn.Module):
 
     def forward(self, logits):
         return self.reasoner.kb(x=iltn.Logits(logits)).loss, self.reasoner.step(logits)
-
-
-@pytest.fixture
-def group_of_one(monkeypatch):
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback)
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    yield
-    dist.destroy_process_group()
 
 
 class Trained(nn.Module):

@@ -6,7 +6,6 @@ import pickle
 
 import pytest
 import torch
-from torch import distributed
 from torch.utils.checkpoint import checkpoint
 
 import iltn
@@ -126,7 +125,8 @@ def test_copies_and_saved_weights(exact, logits):
 
 
 @pytest.mark.parametrize("options", [{}, {"find_unused_parameters": True}, {"static_graph": True}])
-def test_distributed_training_reduces_the_gradients_of_costs(exact, logits, options, tmp_path):
+@pytest.mark.usefixtures("group_of_one")
+def test_distributed_training_reduces_the_gradients_of_costs(exact, logits, options):
     (expected,) = torch.autograd.grad(exact(logits).entropy().sum(), list(exact.parameters()))
 
     def doubled(_, bucket):
@@ -134,13 +134,9 @@ def test_distributed_training_reduces_the_gradients_of_costs(exact, logits, opti
         future.set_result(2 * bucket.buffer())
         return future
 
-    distributed.init_process_group("gloo", (tmp_path / "store").as_uri(), world_size=1, rank=0)
-    try:
-        parallel = torch.nn.parallel.DistributedDataParallel(exact, **options)
-        parallel.register_comm_hook(None, doubled)
-        for _ in range(3):
-            exact.zero_grad()
-            parallel(logits).entropy().sum().backward()
-            torch.testing.assert_close(next(exact.parameters()).grad, 2 * expected)
-    finally:
-        distributed.destroy_process_group()
+    parallel = torch.nn.parallel.DistributedDataParallel(exact, **options)
+    parallel.register_comm_hook(None, doubled)
+    for _ in range(3):
+        exact.zero_grad()
+        parallel(logits).entropy().sum().backward()
+        torch.testing.assert_close(next(exact.parameters()).grad, 2 * expected)
